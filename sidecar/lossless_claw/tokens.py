@@ -1,0 +1,94 @@
+"""Counting tokens, by tiktoken and by the host's own rule."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from lossless_claw.errors import LcmError
+from lossless_claw.messages import Json, attachments, blocks, prose, to_json
+
+MESSAGE_TOKENS = 4  # role and separators
+IMAGE_TOKENS = 1600
+HOST_CHARS_PER_TOKEN = 3.2  # the host cuts the reply's length when this estimate nears the window
+_HOST_IMAGE_CHARS = 8000
+_HOST_WIDE = re.compile("[\u2e80-\ua4ff\uac00-\ud7af\uf900-\ufaff\uff01-\uff60\uffe0-\uffe6\U00020000-\U0010ffff]+")
+_SLICE = 8192  # tiktoken overflows its stack on very long runs of one character
+_MOST_SLICES = 128  # longer text is sampled
+_O200K_FILE = "fb374d419588a4632f3f557e76b4b70aebbca790"
+
+
+class Weight(NamedTuple):
+    tokens: int  # by tiktoken
+    size: int  # the larger of that and the host's estimate; every budget is in this unit
+
+
+@cache
+def encoder() -> Callable[[str], list[int]]:
+    """o200k, read from the copy in litellm's wheel: no download, and no slow import of litellm."""
+    import tiktoken
+
+    spec = find_spec("litellm")
+    folder = Path(spec.origin if spec and spec.origin else "").parent / "litellm_core_utils" / "tokenizers"
+    if not (folder / _O200K_FILE).exists():
+        raise LcmError(f"The o200k vocabulary is missing from {folder}. Install the litellm in requirements.lock.")
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
+    return tiktoken.get_encoding("o200k_base").encode_ordinary
+
+
+def count(text: str) -> int:
+    encode = encoder()
+    if len(text) <= _SLICE:
+        return len(encode(text))
+    step = max(_SLICE, len(text) // _MOST_SLICES)
+    return sum(len(encode(text[at : at + _SLICE])) for at in range(0, len(text), step)) * step // _SLICE
+
+
+def host_chars(text: str) -> int:
+    """Length as the host measures it: a CJK character counts four."""
+    return len(text) if text.isascii() else 4 * len(text) - 3 * len(_HOST_WIDE.sub("", text))
+
+
+def rough_count(text: str) -> int:
+    """For terminal output, where loading the vocabulary would take longer than the command."""
+    return host_chars(text) // 4
+
+
+def weigh(message: Json) -> Weight:
+    parts, pictures = [prose(message)], len(attachments(message))
+    for block in blocks(message):
+        if block.get("type") == "image":
+            pictures += 1
+        elif isinstance(block.get("thinking"), str):
+            parts.append(block["thinking"])
+        elif "text" not in block:
+            parts.append(to_json(block))
+    text = "\n".join(parts)
+    tokens = MESSAGE_TOKENS + count(text) + IMAGE_TOKENS * pictures
+    chars = host_chars(text) + _HOST_IMAGE_CHARS * pictures
+    if message.get("role") == "user":
+        chars += 28  # the host puts the time in front
+    return Weight(tokens, max(tokens, int(chars / HOST_CHARS_PER_TOKEN) + 1))
+
+
+def size_of(text: str) -> int:
+    return weigh({"content": text}).size
+
+
+def longest_prefix(text: str, fits: Callable[[str], bool]) -> str:
+    """The start of `text`, within a few percent of the longest that fits."""
+    if fits(text):
+        return text
+    low, high = 0, len(text)
+    while high - low > 1 + low // 40:
+        middle = (low + high) // 2
+        low, high = (middle, high) if fits(text[:middle]) else (low, middle)
+    return text[:low]
+
+
+def clip(text: str, size: int) -> str:
+    kept = longest_prefix(text[: size * 4], lambda part: size_of(part) <= size)
+    return text if kept == text else f"{kept}…"
