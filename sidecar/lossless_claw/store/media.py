@@ -1,0 +1,36 @@
+"""Inbound images. The host keeps them in files that it later deletes, so they are copied in."""
+
+import base64
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from lossless_claw import messages
+from lossless_claw.messages import Json
+from lossless_claw.store.database import Database
+from lossless_claw.store.events import Stored
+
+MAX_BYTES = 20 * 2**20
+_INBOUND = re.compile(r"media://inbound/(\w[^/\\\0]*)")
+
+
+def keep(db: Database, stored: Stored, state: Path) -> None:
+    for item in messages.attachments(stored.message):
+        name, kind = _INBOUND.fullmatch(str(item.get("url") or item.get("path"))), str(item.get("contentType"))
+        if name and kind.startswith("image/"):
+            path = state / "media" / "inbound" / name[1]
+            with suppress(OSError, UnicodeError):  # already gone: the message still names it
+                if not path.is_symlink() and path.stat().st_size <= MAX_BYTES:
+                    db.run(
+                        "INSERT OR IGNORE INTO media VALUES (?, ?, ?, ?)", stored.key, name[1], kind, path.read_bytes()
+                    )
+
+
+def images(db: Database, stored: Stored) -> list[Json]:
+    """A message's images, as blocks for a tool result."""
+    inline = [(block.get("mimeType"), block.get("data")) for block in messages.images(stored.message)]
+    kept = (
+        db.all("SELECT type, data FROM media WHERE key = ?", stored.key) if messages.attachments(stored.message) else []
+    )
+    found = inline + [(kind, base64.b64encode(data).decode()) for kind, data in kept]
+    return [{"type": "image", "mimeType": kind, "data": data} for kind, data in found if isinstance(data, str)]
