@@ -1,0 +1,240 @@
+"""Calling a model: one interface over both transports, with back-off, the daily cap and the record of spend."""
+
+import asyncio
+import base64
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from enum import Enum
+from pathlib import Path
+
+from lossless_claw import tokens
+from lossless_claw.config import PLUGIN_ID, Settings
+from lossless_claw.errors import ConfigError, LcmError
+from lossless_claw.messages import Json, well_formed
+from lossless_claw.models import routes
+from lossless_claw.models.host import Host
+from lossless_claw.models.routes import Route
+from lossless_claw.models.worker import Worker
+from lossless_claw.store import ledger
+from lossless_claw.store.database import FAILURES, Database
+from lossless_claw.store.problems import Problems
+
+THINKING_TOKENS = 4000
+_THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTALL)
+_EMBEDDING_PROVIDERS = {*routes.PROVIDERS, "azure", "bedrock", "cohere", "huggingface", "vertex_ai", "voyage"}
+
+
+class Failure(Enum):
+    """Each with its words, and the longest pause after it in seconds."""
+
+    REFUSED = "refused access", 900
+    NOT_FOUND = "was not found", 900
+    RATE_LIMITED = "is rate limited", 300
+    TOO_LONG = "has a smaller window than configured", 300
+    TIMED_OUT = "timed out", 300
+    UNAVAILABLE = "is unavailable", 120
+    REJECTED = "gave no usable reply", 1800
+
+
+class ModelError(LcmError):
+    def __init__(self, kind: Failure, detail: str, retry_after: float = 0) -> None:
+        super().__init__(f"{kind.value[0]}: {detail}")
+        self.kind, self.retry_after = kind, retry_after
+
+
+@dataclass
+class _Health:
+    failures: int = 0  # in a row
+    until: float = 0
+    firm: bool = False  # the provider named the time
+    patience: int = 1  # on the timeout; a slow local model gets more each time
+    thinks: bool = False  # it has run out of room for its reply before
+    window: int = 0
+
+
+def _seconds(retry_after: str | None) -> float:
+    with suppress(ValueError, TypeError):
+        return float(retry_after or 0)
+    with suppress(ValueError, TypeError):
+        return parsedate_to_datetime(retry_after or "").timestamp() - time.time()
+    return 0
+
+
+def _error(reply: Json, route: Route) -> ModelError:
+    """Failures are told apart by status and exception type, never by their text."""
+    kinds, status = reply.get("kinds") or [], reply.get("status")
+    by_status = {401: Failure.REFUSED, 403: Failure.REFUSED, 404: Failure.NOT_FOUND, 408: Failure.TIMED_OUT}
+    by_status |= {413: Failure.TOO_LONG, 429: Failure.RATE_LIMITED, 400: Failure.REJECTED}
+    kind = (
+        Failure.TOO_LONG if "ContextWindowExceededError" in kinds else by_status.get(status or 0, Failure.UNAVAILABLE)
+    )
+    detail = str(reply["error"])
+    if "LLM_COMPLETION_NOT_AUTHORIZED" in kinds:
+        kind, detail = Failure.REFUSED, f"set plugins.entries.{PLUGIN_ID}.llm.allowModelOverride to true. {detail}"
+    if len(key := (route.litellm or {}).get("api_key") or "") > 4:
+        detail = detail.replace(key, "***")
+    detail = " ".join(detail.split())[:200]
+    return ModelError(kind, f"HTTP {status}, {detail}" if status else detail, _seconds(reply.get("retryAfter")))
+
+
+class Models:
+    def __init__(self, db: Database, settings: Settings, host: Host, problems: Problems) -> None:
+        self.settings, self.host = settings, host
+        self._db, self._problems = db, problems
+        self._health: dict[str, _Health] = defaultdict(_Health)
+        self._talker, self._embedder = Worker(), Worker()
+
+    def close(self) -> None:
+        self._talker.close()
+        self._embedder.close()
+
+    async def routes(self, purpose: str, session_model: str) -> list[Route]:
+        """The models to try, in order. One that cannot be resolved is reported and left out."""
+        config, found = await self.host.config(), []
+        for name, provider in routes.candidates(purpose, self.settings, config, session_model):
+            try:
+                found.append(await routes.resolve(name, provider, self.host, config))
+                self._problems.clear(f"name {name}")
+            except ConfigError as error:
+                self._problems.report(f"name {name}", f"{error} Summaries are made without a model meanwhile.")
+        return found
+
+    def window(self, route: Route) -> int:
+        return self._health[route.name].window or route.window
+
+    def pause(self, route: Route) -> float:
+        return max(0, self._health[route.name].until - time.monotonic())
+
+    def is_failing(self) -> bool:
+        return bool(self._health) and all(health.failures for health in self._health.values())
+
+    def probe_again(self) -> None:
+        for health in self._health.values():
+            health.until = health.until if health.firm else 0
+
+    def capped(self, share: float) -> float:
+        """The seconds to wait, if today's calls have used up this share of the daily cap."""
+        cap, today = self.settings.daily_token_cap, ledger.spend(self._db, today=True)
+        topic, what = ("cap", "Summaries by a model are") if share == 1 else ("backlog", "Summarising old history is")
+        if not cap or today["input"] + today["output"] < cap * share:
+            self._problems.clear(topic)
+            return 0
+        self._problems.report(topic, f"{what} paused until midnight UTC by dailyTokenCap ({cap:,}).")
+        return 86_401 - time.time() % 86_400
+
+    async def complete(
+        self,
+        route: Route,
+        purpose: str,
+        system: str,
+        prompt: str,
+        most: int,
+        check: Callable[[str], None] | None = None,
+    ) -> str:
+        """The reply's text, or a ModelError. `check` may reject a reply by raising one."""
+        health, usage = self._health[route.name], ledger.Usage()
+        most = min(most + THINKING_TOKENS * (route.reasoning or health.thinks), self.window(route) // 3)
+        try:
+            reply = await self._send(
+                route, system, prompt, most, self.settings.summary_timeout_ms * health.patience / 1000
+            )
+            if "error" in reply:
+                raise _error(reply, route)
+            text = well_formed(_THINKING.sub("", reply.get("text") or "")).strip()
+            usage = self._usage(route, reply.get("usage") or {}, system + prompt, text)
+            if reply.get("stop") == "length":
+                health.thinks = True
+                raise ModelError(Failure.REJECTED, "it was cut off")
+            if not text:
+                raise ModelError(Failure.REJECTED, "it was empty, or only reasoning")
+            if check:
+                check(text)
+        except ModelError as error:
+            self._record(purpose, route, usage, error.kind.name.lower())
+            await self._back_off(route, error)
+            raise
+        self._record(purpose, route, usage)
+        health.failures, health.until = 0, 0
+        self._problems.clear(f"model {route.name}")
+        return text
+
+    async def _send(self, route: Route, system: str, prompt: str, most: int, seconds: float) -> Json:
+        asked = [{"role": "user", "content": prompt}]
+        if route.litellm is None:
+            model = {} if route.is_default else {"model": route.name}
+            request = {
+                "systemPrompt": system,
+                "messages": asked,
+                "maxTokens": most,
+                "timeoutMs": seconds * 1000,
+                **model,
+            }
+            call = self.host.complete(request)
+        else:
+            request = {
+                "messages": [{"role": "system", "content": system}, *asked],
+                "max_tokens": most,
+                "timeout": seconds,
+            }
+            local = {"num_ctx": min(self.window(route), 32_768)} if route.litellm["model"].startswith("ollama") else {}
+            call = self._talker.call("complete", route.litellm | request | local)
+        try:
+            return await asyncio.wait_for(call, seconds + (30 if route.litellm else 0))  # litellm may have to load
+        except TimeoutError:
+            raise ModelError(Failure.TIMED_OUT, f"no reply in {seconds:g} s") from None
+        except LcmError as error:
+            raise ModelError(Failure.UNAVAILABLE, str(error)) from None
+
+    @staticmethod
+    def _usage(route: Route, given: Json, prompt: str, text: str) -> ledger.Usage:
+        """Where the provider reports no counts, ours stand in, so that the cap still holds."""
+        sent, received = given.get("input") or tokens.count(prompt), given.get("output") or tokens.count(text)
+        priced = (sent * route.prices.get("input", 0) + received * route.prices.get("output", 0)) / 1e6
+        return ledger.Usage(sent, given.get("cached") or 0, received, priced or given.get("cost") or 0)
+
+    def _record(self, purpose: str, route: Route, usage: ledger.Usage, error: str = "") -> None:
+        with suppress(*FAILURES):  # the reply is worth more than its record
+            ledger.record(self._db, purpose, route.name, usage, error)
+
+    async def _back_off(self, route: Route, error: ModelError) -> None:
+        health, first = self._health[route.name], not self.pause(route)
+        if first:  # calls that ran side by side fail as one
+            health.failures += 1
+            health.patience = min(8, health.patience * (2 if error.kind is Failure.TIMED_OUT else 1))
+            if error.kind is Failure.TOO_LONG:
+                health.window = max(2048, min(self.window(route), 32_768) // 2)
+        backed_off = min(2.0 ** min(health.failures - 1, 20), error.kind.value[1])
+        health.until = max(health.until, time.monotonic() + max(backed_off, min(error.retry_after, 86_400)))
+        health.firm = error.retry_after > 0 or (health.firm and not first)
+        if error.kind is Failure.NOT_FOUND:
+            error.args = (f"{error} Known names: {', '.join(routes.known_names(await self.host.config()))}",)
+        cause = f"The model {route.name} {error}. It will be tried again; summaries are made without it meanwhile."
+        self._problems.report(f"model {route.name}", cause, same=error.kind.name)
+
+    async def prices(self, route: Route) -> Json:
+        """Per million tokens, from the host's config or litellm's list. Empty when unknown."""
+        if any(route.prices.values()) or route.litellm is None:
+            return route.prices
+        return await self._talker.call("prices", {"model": route.name})
+
+    async def embed(self, texts: list[str]) -> list[bytes]:
+        name, config = self.settings.embedding_model, await self.host.config()
+        owner, slash, model = name.partition("/")
+        route = Route(name, 0)
+        if Path(name).is_dir() or (slash and owner not in {*_EMBEDDING_PROVIDERS, *routes.providers_in(config)}):
+            arguments: Json = {"local": name}
+        else:
+            base = (routes.providers_in(config).get(owner) or {}).get("baseUrl")
+            key = (await self.host.login(owner if slash else "openai")).get("apiKey")
+            prefix = {"google": "gemini"}.get(owner, owner if owner in _EMBEDDING_PROVIDERS else "openai")
+            arguments = {"model": f"{prefix}/{model}" if slash else name, "api_key": key or (base and "none")}
+            route = Route(name, 0, litellm=(arguments := arguments | ({"api_base": base} if base else {})))
+        reply = await self._embedder.call("embed", {"texts": texts, **arguments})
+        if "error" in reply:
+            raise _error(reply, route)
+        return [base64.b64decode(vector) for vector in reply["vectors"]]

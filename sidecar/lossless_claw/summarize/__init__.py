@@ -1,0 +1,1 @@
+"""Building the summary DAG in the background."""
