@@ -1,0 +1,37 @@
+"""Recall without being asked: original passages that bear on the user's prompt, or nothing."""
+
+from collections.abc import Container
+from itertools import islice
+
+from lossless_claw import messages, times, words
+from lossless_claw.config import Settings
+from lossless_claw.recall import page, rank
+from lossless_claw.recall.reader import Room
+from lossless_claw.store import events, index
+from lossless_claw.store.database import Database
+from lossless_claw.store.events import Span
+from lossless_claw.wrapper import wrap
+
+NOTE_TOKENS = 1000
+WRAPPER_TOKENS = 50
+EFFORT = 12_000
+LEAST_EVIDENCE = 0.6  # the best passage must share terms that are nearly as telling as one that occurs once
+LEAST_COVERAGE = 0.4  # and these must be a good part of the prompt
+WEAKEST = 0.35  # of the best score
+
+
+def note_for(db: Database, settings: Settings, prompt: str, gone: Span, shown: Container[str], most: int) -> str | None:
+    """`gone` is what has been summarised away, and `shown` the ids that earlier notes in the context hold."""
+    prompt = messages.replace_base64(prompt if len(prompt) < 4000 else f"{prompt[:2000]} {prompt[-2000:]}")
+    terms = words.query_terms(prompt)
+    during = (events.during(db, gone, *period) for period in times.named_in(prompt, settings.zone))
+    dates = [span for span in during if span and span.low <= span.high]
+    ranking = rank.rank(db, rank.Query(terms, [index.USER, index.ASSISTANT], EFFORT, dates), [gone])
+    if ranking.evidence < LEAST_EVIDENCE or ranking.coverage < LEAST_COVERAGE or most <= 2 * WRAPPER_TOKENS:
+        return None
+    hits = rank.with_neighbours(db, ranking.hits[:200], [gone], spread_from=25)
+    hits = [hit for hit in islice(hits, 40) if hit.score >= hits[0].score * WEAKEST]
+    hits = [hit for hit in hits if events.message_id(hit.key) not in shown]
+    room = Room(min(most, NOTE_TOKENS) - WRAPPER_TOKENS, 5 * NOTE_TOKENS)
+    text, _ = page.fill(page.pieces(db, hits, said_only=True), room, settings.zone, 40)
+    return wrap("recalled for the next message", text) if text else None

@@ -1,0 +1,149 @@
+"""Ranking passages for a question: BM25, a share of the neighbours' scores, and meaning when there are vectors."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lossless_claw.recall import postings
+from lossless_claw.recall.postings import Rowids
+from lossless_claw.store import events, index
+from lossless_claw.store.database import Database
+from lossless_claw.store.events import Span
+from lossless_claw.store.index import KEY_SHIFT, KIND_SHIFT, NUMBER_MASK, NUMBER_SHIFT, SUMMARY, TOOL
+
+MOST_TERMS = 32
+PROBE = 1500  # postings that are read to learn whether a term is rare
+CANDIDATES = 1500
+K1, B, TYPICAL_LENGTH = 1.2, 0.3, 33
+KIND_WEIGHTS = np.array([1.0, 0.9, 0.75, 0.6])  # user, assistant, tool, summary
+LENGTH_WEIGHTS = (K1 + 1) / (1 + K1 * (1 - B + B * np.array(index.LENGTHS) / TYPICAL_LENGTH))
+NEIGHBOUR_SHARES = {-2: 0.15, -1: 0.25, 1: 0.4, 2: 0.2}  # by how many messages after the hit the neighbour comes
+SHORT_MESSAGE = 100  # a longer neighbour stands more on its own words, and takes less
+SPREAD_FROM = 60
+DATE_WEIGHT = 0.5
+MEANING_WEIGHT = 0.8
+
+
+class Hit(NamedTuple):
+    key: int
+    number: int = -1  # of the passage; for a summary, its depth; -1 when only a neighbour matched
+    kind: int = index.USER
+    score: float = 0
+    at: int = -1  # the offset of an exact match
+
+
+@dataclass
+class Ranking:
+    hits: list[Hit] = field(default_factory=list)
+    evidence: float = 0  # the weight of the terms in the best passage, where a term that occurs once weighs 1
+    coverage: float = 0  # that weight, as a share of the question's
+    partial: bool = False  # the terms were so common that only their newest matches were read
+
+
+@dataclass
+class Query:
+    terms: list[str]
+    kinds: Sequence[int]
+    effort: int  # postings that may be read for terms that are not rare
+    dates: Sequence[Span] = ()  # the question names these times
+    similar: tuple[Rowids, NDArray[np.float64]] | None = None  # passages, and how near each is in meaning, up to 1
+
+
+def _gather(
+    db: Database, terms: list[str], spans: Sequence[Span], effort: int
+) -> tuple[list[tuple[Rowids, float]], bool]:
+    """Each term's passages and frequency, at a bounded cost.
+
+    Rare terms are read whole, so an old fact is found as surely as a new one. A term that is too common for that is
+    looked up only where rarer ones occur, and where all the common ones occur together.
+    """
+    total = postings.messages_in(spans)
+    lists = {term: postings.fetch(db, index.any_of([term]), spans, PROBE) for term in terms}
+    counts = {term: float(len(rowids)) for term, rowids in lists.items()}
+    common = [term for term in terms if counts[term] >= PROBE]
+    for term in common:
+        reached = int(lists[term][PROBE - 1]) >> KEY_SHIFT
+        counts[term] = PROBE * total / sum(min(high, reached) - low + 1 for low, high in spans if low <= reached)
+    common.sort(key=counts.__getitem__)
+    while common and (effort := effort - int(counts[common[0]])) >= 0:
+        term = common.pop(0)
+        lists[term] = postings.fetch(db, index.any_of([term]), spans)
+    anchors, weight = [], 0.0
+    for term in sorted(set(terms) - set(common), key=lambda term: (counts[term], term)):
+        if counts[term] and (weight := weight + counts[term]) <= PROBE:
+            anchors.append(term)
+    together = np.empty(0, dtype=np.int64)
+    if common:
+        rarest = sorted((term for term in terms if counts[term] and term not in anchors), key=counts.__getitem__)
+        for width in sorted({len(rarest), min(len(rarest), 3), min(len(rarest), 2)}, reverse=True):
+            expression = " AND ".join(index.any_of([term]) for term in rarest[:width])
+            if len(together := postings.fetch(db, expression, spans, PROBE, newest=True)) or anchors:
+                break
+        for term in common:
+            beside = f"{index.any_of([term])} AND {index.any_of(anchors)}"
+            near = postings.fetch(db, beside, spans) if anchors else together[:0]
+            lists[term] = np.union1d(near, together) if term in rarest[:width] else near
+    return [(lists[term], counts[term]) for term in terms], len(together) >= PROBE and not anchors
+
+
+def _best_passages(rowids: Rowids, scores: NDArray[np.float64]) -> list[Hit]:
+    """Best first: one passage for each message or summary, and up to three for a long one."""
+    top = np.argpartition(-scores, CANDIDATES)[:CANDIDATES] if len(scores) > CANDIDATES else np.arange(len(scores))
+    top = top[np.lexsort((-rowids[top], -scores[top]))]
+    best = rowids[top]
+    parts = (best >> KEY_SHIFT, best >> NUMBER_SHIFT & NUMBER_MASK, best >> KIND_SHIFT & 3, scores[top])
+    return list(map(Hit, *(part.tolist() for part in parts)))
+
+
+def with_neighbours(db: Database, hits: list[Hit], spans: Sequence[Span], spread_from: int = SPREAD_FROM) -> list[Hit]:
+    """An answer is often beside the message that matches, so what was said nearby gets a share of the score."""
+    said: dict[int, Hit] = {}
+    others: list[Hit] = []
+    seen: dict[int, int] = defaultdict(int)
+    for hit in hits:
+        if hit.kind < TOOL and hit.key not in said:
+            said[hit.key] = hit
+        else:  # further passages of one message count for less and less
+            others.append(hit._replace(score=hit.score * 0.7 ** seen[hit.key]) if seen[hit.key] else hit)
+        seen[hit.key] += hit.kind != SUMMARY
+    shares: dict[int, float] = defaultdict(float)
+    sources = list(said)[:spread_from]
+    allowed = {key: next(span for span in spans if span.low <= key <= span.high) for key in sources}
+    for source, key, distance, size in events.neighbours(db, sources):
+        if distance in NEIGHBOUR_SHARES and allowed[source].low <= key <= allowed[source].high:
+            shares[key] += said[source].score * NEIGHBOUR_SHARES[distance] * min(1, SHORT_MESSAGE / size)
+    for key, share in shares.items():
+        hit = said.get(key) or Hit(key)
+        said[key] = hit._replace(score=hit.score + share)
+    return sorted([*said.values(), *others], key=lambda hit: -hit.score)
+
+
+def rank(db: Database, query: Query, spans: Sequence[Span]) -> Ranking:
+    terms = query.terms
+    terms = terms if len(terms) <= MOST_TERMS else terms[: MOST_TERMS // 2] + terms[-MOST_TERMS // 2 :]
+    if not spans or not terms:
+        return Ranking()
+    lists, partial = _gather(db, terms, spans, query.effort)
+    total = max(postings.messages_in(spans), *(count for _, count in lists)) + 1
+    weights = np.array([math.log(1 + (total - count + 0.5) / (max(count, 1) + 0.5)) for _, count in lists])
+    similar, nearness = query.similar or (np.empty(0, dtype=np.int64), np.empty(0))
+    rowids, places = np.unique(np.concatenate([*(rowids for rowids, _ in lists), similar]), return_inverse=True)
+    lengths = [len(rowids) for rowids, _ in lists]
+    matched = np.bincount(places[: sum(lengths)], np.repeat(weights, lengths), len(rowids)).astype(np.float64)
+    scores = matched * LENGTH_WEIGHTS[rowids & 7]
+    if len(similar):
+        scores[places[sum(lengths) :]] += nearness * MEANING_WEIGHT * max(scores.max(), math.log(total))
+    keys, kinds = rowids >> KEY_SHIFT, rowids >> KIND_SHIFT & 3
+    for low, high in query.dates:
+        scores[(keys >= low) & (keys <= high)] += DATE_WEIGHT * math.log(total / (high - low + 1))
+    wanted = np.isin(kinds, query.kinds)
+    if not wanted.any():
+        return Ranking(partial=partial)
+    hits = _best_passages(rowids[wanted], (scores * KIND_WEIGHTS[kinds])[wanted])
+    best, asked = float(matched[wanted].max()), float(weights.sum())
+    return Ranking(hits, best / math.log(1 + (total - 0.5) / 1.5), best / asked, partial)
