@@ -1,0 +1,3 @@
+from lossless_claw.cli.app import main
+
+main()

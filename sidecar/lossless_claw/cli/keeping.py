@@ -1,0 +1,199 @@
+"""Commands that bring history in, copy it, check it and erase it."""
+
+import re
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from lossless_claw import config, messages, times
+from lossless_claw.cli.common import AsJson, DbPath, SessionName, Yes, explained, find, opened, progress, show, warn
+from lossless_claw.errors import InputError, StoreError
+from lossless_claw.store import events
+from lossless_claw.store.database import identify
+
+app = typer.Typer()
+PREVIEW = "Nothing was changed. Add --yes to do it."
+
+
+def _is_database(path: Path) -> bool:
+    with closing(path.open("rb")) as file:
+        return file.read(15) == b"SQLite format 3" or path.suffix in (".db", ".sqlite")
+
+
+@app.command("import", epilog="Examples: lcm import sessions/*.jsonl  ·  lcm import ~/.openclaw/lcm.db")
+def import_(
+    paths: Annotated[
+        list[Path], Argument(metavar="FILE...", help="Transcripts, archives, or the TypeScript plugin's lcm.db.")
+    ],
+    db: DbPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store transcripts. It is safe to repeat. Exits with 1 if a line or a large file had to be left out."""
+    from lossless_claw.store import files
+
+    for path in paths:
+        if not path.is_file():
+            raise (StoreError if path.suffix == ".db" else InputError)(f"{path} is missing, or is not a file.")
+    databases = {path: identify(path) for path in paths if _is_database(path)}
+    for path, kind in databases.items():
+        if kind != "peer":
+            hint = "Use `lcm restore` for it" if kind == "ours" else "Only the TypeScript plugin's can be imported"
+            raise StoreError(f"The database {path} is {'one of ours' if kind == 'ours' else kind}. {hint}.")
+    result = files.Imported()
+    total = None if databases else sum(path.stat().st_size for path in paths)
+    with opened(db, create=True) as (database, place), progress("Importing", total) as advance:
+        for path in paths:
+            if path in databases:
+                from lossless_claw.switch import importer
+
+                importer.import_peer(database, place.settings, path, config.state_dir(), result, advance)
+            else:
+                files.import_file(database, place.settings, path, result, advance)
+    for problem in result.problems:
+        warn(problem)
+    left_out = f" {result.left_out} ignored or incognito sessions were left out." if result.left_out else ""
+    show(
+        asdict(result), f"Stored {result.messages:,} new messages from {result.sessions:,} sessions.{left_out}", as_json
+    )
+    raise typer.Exit(1 if result.problems else 0)
+
+
+@app.command(epilog="Example: lcm verify")
+def verify(
+    reindex: Annotated[bool, Option("--reindex", help="First build the search index again.")] = False,
+    db: DbPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the database, and that every summary leads to all its sources. Exits with 1 if not."""
+    from lossless_claw.store import index
+    from lossless_claw.store.verify import faults
+
+    with opened(db) as (database, _), progress("Checking") as advance:
+        if reindex:
+            index.rebuild(database, advance)
+        found = faults(database)
+    show(
+        {"ok": not found, "faults": found}, "\n".join(f"Fault: {fault}" for fault in found) or "All is sound.", as_json
+    )
+    raise typer.Exit(1 if found else 0)
+
+
+@app.command(epilog="Example: lcm backup /backups/lcm.db")
+def backup(
+    target: Annotated[Path | None, Argument(help="A new file or a folder. By default, beside the database.")] = None,
+    db: DbPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take a consistent copy, while the gateway runs."""
+    from lossless_claw.store.backup import back_up
+
+    with opened(db) as (database, _), progress("Copying"):
+        made = back_up(database, target)
+    show({"backup": str(made)}, f"Backed up to {made}", as_json)
+
+
+@app.command(epilog="Example: lcm restore /backups/lcm.db")
+def restore(
+    source: Annotated[Path, Argument(help="A file made by lcm backup.")], db: DbPath = None, as_json: AsJson = False
+) -> None:
+    """Bring a backup back. What it replaces is kept, and later turns are read again from the host."""
+    from lossless_claw.store import backup as backups
+
+    try:
+        path = find(db).path
+    except StoreError:  # too damaged to tell whose it is; it is set aside whole
+        path = find(db, look=False).path
+    with explained(path), progress("Restoring"):
+        kept = backups.restore(source, path)
+    show(
+        {"database": str(path), "replaced": kept and str(kept)},
+        f"Restored {path}." + (f" Its old contents are in {kept}." if kept else ""),
+        as_json,
+    )
+
+
+def _bytes(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(i?)b?", text.strip().lower())):
+        raise InputError(f"Cannot read the size {text!r}. Write it like 500MB or 2GB.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+@app.command(
+    epilog="Examples: lcm prune --older-than 180d --archive old.jsonl --yes  ·  lcm prune -s 'agent:*:cron:**'"
+)
+def prune(
+    older_than: Annotated[str, Option(help="An age such as 90d, or a date.")] = "",
+    session: Annotated[list[str] | None, Option("--session", "-s", help="A session key pattern.")] = None,
+    target_size: Annotated[str, Option(help="Such as 500MB. The oldest messages go first.")] = "",
+    archive: Annotated[Path | None, Option(help="First save what goes to this file, which lcm import reads.")] = None,
+    yes: Yes = False,
+    db: DbPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove old messages and give the space back. Live context is spared."""
+    from lossless_claw.operate import prune as pruning
+    from lossless_claw.store import erase
+
+    if not (older_than or session or target_size):
+        raise InputError("Say what to prune: --older-than, --session or --target-size.")
+    if older_than.strip().isdecimal():
+        raise InputError(f"Give --older-than a unit, such as {older_than.strip()}d.")
+    with opened(db) as (database, place), progress("Pruning") as advance:
+        before = times.parse(older_than, place.settings.zone) if older_than else None
+        cuts = pruning.plan(
+            database, place.settings, before, session or [], _bytes(target_size) if target_size else None
+        )
+        size = database.bytes_used()
+        if yes and cuts:
+            if archive:
+                pruning.archive(database, cuts, archive)
+            pruning.apply(database, cuts, advance)
+            erase.scrub(database, advance)
+        after = database.bytes_used()
+    rows = [{"key": cut.session.key, "messages": cut.messages, "whole": cut.whole} for cut in cuts]
+    lines = [f"{cut.messages:>9,}  {cut.session.key}{' (all of it)' if cut.whole else ''}" for cut in cuts[:50]]
+    count = sum(cut.messages for cut in cuts)
+    done = f"Pruned {count:,} messages: {size / 1e6:,.1f} MB to {after / 1e6:,.1f} MB."
+    last = (
+        "Nothing to prune outside live context."
+        if not cuts
+        else done
+        if yes
+        else f"{count:,} messages would go. {PREVIEW}"
+    )
+    show({"done": yes, "messages": count, "sessions": rows, "bytes": after}, "\n".join([*lines, last]), as_json)
+
+
+@app.command(epilog="Examples: lcm forget --matching 'hunter2' --yes  ·  lcm forget --session agent:main:old")
+def forget(
+    session: SessionName = None,
+    matching: Annotated[str | None, Option(help="Every message that holds this text, in any case.")] = None,
+    yes: Yes = False,
+    db: DbPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Erase messages for good, with their copies and all that was derived from them."""
+    from lossless_claw.operate import forget as forgetting
+
+    if session is None and matching is None:
+        raise InputError("Say what to forget: --session or --matching.")
+    with opened(db) as (database, place), progress("Forgetting") as advance:
+        doomed = forgetting.find(database, session, matching, advance)
+        samples = [] if yes else events.load(database, sorted(doomed.keys)[:10]).values()
+        lines = [f"{stored.id} {' '.join(messages.text_of(stored.message)[:100].split())}" for stored in samples]
+        if yes:
+            forgetting.apply(database, place.settings, doomed, advance)
+    elsewhere = [
+        "OpenClaw's own transcripts, logs and memory files (delete the session there)",
+        "backups, archives and exports"
+        + "".join(f", {path}" for path in sorted(place.path.parent.glob(f"{place.path.name}.*-*"))),
+        "the TypeScript plugin's lcm.db and lcm-files, if you used it" + (f": {place.peer}" if place.peer else ""),
+    ]
+    counts = f"{len(doomed.keys):,} events and {len(doomed.summaries):,} summaries"
+    lines += [f"Erased {counts}." if yes else f"{counts} would be erased. {PREVIEW}", "It may still be held by:"]
+    data = {"done": yes, "events": len(doomed.keys), "summaries": len(doomed.summaries), "stillHeldBy": elsewhere}
+    show(data, "\n".join([*lines, *(f"- {holder}" for holder in elsewhere)]), as_json)

@@ -1,0 +1,3 @@
+from lossless_claw.rpc.server import main
+
+main()
