@@ -13,12 +13,19 @@ const ABOUT = "See, search, keep and trim the stored history";
 export function registerTools(api: Api, shared: Shared): void {
   const schemas: Json[] = JSON.parse(readFileSync(path.join(new Host(api).root, "tools.json"), "utf8"));
   for (const schema of schemas) {
-    const make = ({ sessionId, sessionKey, senderIsOwner }: Json) => ({
+    const make = ({ sessionId, sessionKey, senderIsOwner, activeModel }: Json) => ({
       ...schema,
       label: schema.name,
       catalogMode: "direct-only", // or the host hides it behind tool search, which turns images into base64 text
       async execute(_id: string, args: Json) {
-        const request = { name: schema.name, arguments: args, sessionId, sessionKey, senderIsOwner };
+        const request = {
+          name: schema.name,
+          arguments: args,
+          sessionId,
+          sessionKey,
+          senderIsOwner,
+          model: activeModel?.modelRef,
+        };
         const failed = (error: Error) => [{ type: "text", text: `History cannot be read just now: ${error.message}` }];
         return { content: await shared.sidecar.call<Json[]>("tool", request, SLOW_MS).catch(failed), details: {} };
       },

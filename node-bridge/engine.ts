@@ -16,6 +16,8 @@ interface Attempt {
   /** The sidecar is asked again within the turn only when the turn has grown past this. */
   slack: number;
   ask?: Json;
+  /** A smaller history, once the turn has needed the room. */
+  cut?: Json[];
 }
 
 function modelOf({ runtimeSettings, runtimeContext, legacyParams }: Params): string | undefined {
@@ -32,7 +34,9 @@ export class Engine {
   private attempt: Attempt | undefined;
   private attempts = 0;
   private caughtUp: Promise<boolean> | undefined;
+  private finished = false;
   private committed = false;
+  private hostMustCompact = false;
 
   constructor(shared: Shared) {
     this.shared = shared;
@@ -60,6 +64,7 @@ export class Engine {
   }
 
   async afterTurn(params: Params): Promise<void> {
+    this.finished = true;
     await this.ingest(params);
     await this.settle(params, this.shared.isGateway ? 0 : ONE_SHOT_SECONDS);
   }
@@ -67,31 +72,38 @@ export class Engine {
   /** Always acknowledged: the transcript is the source, so a turn that we miss now is read later. */
   async commitTurn(params: Params) {
     const session = this.open(params);
+    this.finished = true;
     this.committed = await this.catchUp(session, { terminal: params.terminal?.entryId }).catch(() => false);
     return { status: "committed" };
   }
 
   async maintain(params: Params) {
+    if (this.hostMustCompact && this.finished) {
+      this.hostMustCompact = false;
+      await this.delegate({ ...params, force: true, tokenBudget: params.runtimeContext?.tokenBudget });
+    }
     if (this.committed && !this.shared.isGateway) await this.settle(params, ONE_SHOT_SECONDS);
     return { changed: false, bytesFreed: 0, rewrittenEntries: 0 };
   }
 
   async assemble(params: Params): Promise<Json> {
-    const [attempt, limits] = [this.attempt, params.runtimeSettings?.limits];
+    const [attempt, limits, handed] = [this.attempt, params.runtimeSettings?.limits, params.messages ?? []];
     if (!attempt || limits?.maxOutputTokens) {
       this.attempt = await this.firstCall(params);
-      return { ...this.attempt.result, messages: [...this.attempt.result.messages] };
+      return this.attempt.result;
     }
-    // Within a turn, the host hands back what we gave it, and appends the turn itself.
+    // Within a turn the host hands back what we gave it, with its images loaded, and appends the turn itself.
     const pending = (limits?.promptTokenBudget ?? 0) - (params.tokenBudget ?? 0);
-    const running = params.messages?.slice(attempt.ask?.count ?? Number.POSITIVE_INFINITY) ?? [];
     if (pending > attempt.slack) {
       const ask = { ...attempt.ask, budget: params.tokenBudget, pending };
       const smaller = attempt.ask && (await this.context(this.open(params), ask).catch(() => undefined));
-      const cut = smaller ?? { result: cutToFit({ ...params, messages: attempt.result.messages }), slack: pending };
-      Object.assign(attempt, { result: { ...attempt.result, ...cut.result }, slack: cut.slack });
+      const { result, slack } = smaller ?? { result: cutToFit(params), slack: pending };
+      const loaded = (ours: Json) =>
+        handed.find((theirs) => ours.__openclaw?.media && theirs.timestamp === ours.timestamp);
+      const cut = result.messages.map((message: Json) => loaded(message) ?? message);
+      Object.assign(attempt, { result: { ...attempt.result, ...result }, slack, cut });
     }
-    return { ...attempt.result, messages: [...attempt.result.messages, ...running] };
+    return { ...attempt.result, messages: attempt.cut?.slice() ?? handed };
   }
 
   async compact(params: Params): Promise<Json> {
@@ -108,9 +120,7 @@ export class Engine {
       if (params.abortSignal?.aborted) return { ok: false, compacted: false, reason: "aborted" };
       this.shared.sidecar.complain(error, FALLING_BACK);
     }
-    const delegate = (await sdk()).delegateCompactionToRuntime;
-    const failed = (reason: unknown) => ({ ok: false, compacted: false, reason: String(reason) });
-    return delegate ? delegate(params).catch(failed) : failed("this OpenClaw cannot compact for a plugin");
+    return this.delegate(params);
   }
 
   async prepareSubagentSpawn({ parentSessionKey: parentKey, childSessionKey: childKey }: Json) {
@@ -162,6 +172,12 @@ export class Engine {
     }
   }
 
+  private async delegate(params: Params): Promise<Json> {
+    const compact = (await sdk()).delegateCompactionToRuntime;
+    const failed = (reason: unknown) => ({ ok: false, compacted: false, reason: String(reason) });
+    return compact ? compact(params).catch(failed) : failed("this OpenClaw cannot compact for a plugin");
+  }
+
   private async settle(params: Params, seconds: number): Promise<void> {
     await this.shared.sidecar
       .call("maintain", { ...this.open(params).target, seconds }, (seconds + 10) * 1000)
@@ -185,22 +201,24 @@ export class Engine {
     const { availableTools = new Set(), citationsMode, sessionKey: agentSessionKey } = params;
     // With a context engine in the slot, the host leaves the memory plugin's section for that engine to add.
     const memory = limits ? memoryPrompt?.({ availableTools, citationsMode, agentSessionKey }) : undefined;
-    let promptAuthority: string | undefined;
+    let stored = true;
     try {
-      if (await (caughtUp ?? this.catchUp(session, { fenced: true }))) {
+      stored = await (caughtUp ?? this.catchUp(session, { fenced: true }));
+      if (stored && !(session.missing && params.messages?.length)) {
         // A retry's history holds the turn so far, which the fence hides from reads inside the turn.
         if (retry) await this.shared.sidecar.host.detached(() => this.catchUp(session));
         const { result, slack } = await this.context(session, ask);
         const systemPromptAddition = [result.systemPromptAddition, memory].filter(Boolean).join("\n\n");
-        return { result: { ...result, systemPromptAddition }, slack, ask: { ...ask, count: result.messages.length } };
+        return { result: { ...result, systemPromptAddition }, slack, ask };
       }
-      promptAuthority = "preassembly_may_overflow"; // not stored: the host must see when to compact it
     } catch (error) {
       this.shared.sidecar.complain(error, FALLING_BACK);
     }
     const result = cutToFit(params);
+    // As we own compaction, the host would never compact a session that we do not store.
+    this.hostMustCompact = !stored && cutToFit({ ...params, tokenBudget: ask.budget * 0.8 }).isCut;
     return {
-      result: { ...result, promptAuthority, systemPromptAddition: memory },
+      result: { ...result, systemPromptAddition: memory },
       slack: (ask.budget - result.estimatedTokens) / 1.3,
     };
   }
@@ -213,7 +231,7 @@ export class Engine {
     let reply = await request();
     if (reply.stale) {
       session.saved = undefined;
-      await this.catchUp(session, { fenced: ask.pending === undefined });
+      await this.catchUp(session, { fenced: ask.pending === undefined, evenIfMissing: true });
       reply = await request();
     }
     if (reply.stale) throw new Error("Another process is writing to this session.");

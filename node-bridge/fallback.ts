@@ -30,5 +30,5 @@ export function cutToFit({ messages = [], tokenBudget = Number.POSITIVE_INFINITY
       [start, estimatedTokens] = [at, Math.ceil(used)];
   }
   const isEmpty = (message: Json) => message.role === "assistant" && !message.content?.length;
-  return { messages: messages.slice(start).filter((message) => !isEmpty(message)), estimatedTokens };
+  return { messages: messages.slice(start).filter((message) => !isEmpty(message)), estimatedTokens, isCut: start > 0 };
 }

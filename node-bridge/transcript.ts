@@ -20,12 +20,15 @@ export interface Target {
 export interface Reading {
   fenced?: boolean;
   terminal?: string;
+  evenIfMissing?: boolean;
 }
 
 export interface Session {
   target: Target;
   file?: string;
   stored?: boolean;
+  /** The host has no transcript for it: not yet, or because it is a helper run that lives in memory. */
+  missing?: boolean;
   /** The cursor that the sidecar holds, once it knows the session. */
   saved?: string;
   queue: Promise<unknown>;
@@ -92,7 +95,7 @@ export class Transcripts {
   private async read(session: Session, reading: Reading): Promise<boolean> {
     const { readSessionTranscriptRawDelta: readPage } = await sdk();
     let cursor = session.saved;
-    if (session.stored === undefined || (session.stored && cursor === undefined)) {
+    if (session.stored !== false && cursor === undefined) {
       const opened = await this.sidecar.call("bootstrap", session.target);
       session.stored = opened.stored;
       cursor = opened.cursor;
@@ -119,7 +122,9 @@ export class Transcripts {
         [cursor, restarts] = [page.cursor, restarts + 1];
         continue;
       }
-      if (page.kind !== "page" && page.kind !== "missing") throw new Error(`The host's transcript is ${page.kind}.`);
+      session.missing = page.kind === "missing";
+      if (session.missing && !reading.evenIfMissing) return true;
+      if (page.kind !== "page" && !session.missing) throw new Error(`The host's transcript is ${page.kind}.`);
       const events: Json[] = page.events ?? [];
       maxBytes = page.requiredBytes ?? PAGE.bytes;
       if (!events.length && page.hasMore) {

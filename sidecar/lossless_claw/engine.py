@@ -37,7 +37,8 @@ from lossless_claw.wrapper import as_message
 LIVE_SESSIONS = 32
 BUILD_SECONDS = 2  # the longest that a turn waits for model-free summaries, as after a large import
 MODEL_SECONDS = {"manual": 120, "overflow": 45}  # the host gives `compact` 180
-FORCED_SHARE = 0.6  # of the context, is what a forced compaction aims under
+FORCED_TAIL = 0.25  # of the context stays verbatim when the host demands room
+ROOMY = 0.55  # of the threshold: under this, a demand that is only a precaution is declined
 log = logging.getLogger("lcm")
 
 
@@ -140,9 +141,7 @@ class Engine:
         old = self._view(session, live, budget)
         mid_turn = any(row.position > session.seen and row.role in RESULTS for row in old.rows)
         trigger = "overflow" if mid_turn and request.trigger == "budget" else request.trigger
-        enough = budget.threshold * (
-            1 if not request.force else FORCED_SHARE * layouts.GOAL if trigger == "budget" else 0
-        )
+        enough = budget.threshold * (1 if not request.force else ROOMY if trigger == "budget" else 0)
         if old.size <= enough and not old.overgrown:
             return {"ok": True, "compacted": False, "reason": "already under target"}
         if request.trigger == "overflow" and old.size < budget.ceiling and not old.overgrown:
@@ -150,9 +149,7 @@ class Engine:
         before, target = self._tokens(session, old), self._budget(session, live)
         if trigger != "manual":
             current = target.threshold if old.overgrown else min(target.threshold, old.size)
-            target = replace(target, threshold=min(target.threshold, max(1500, int(current * FORCED_SHARE))))
-            if trigger == "overflow" and old.size < target.threshold and not old.overgrown:
-                target = replace(target, tail_count=min(target.tail_count, len(old.rows) // 2))
+            target = replace(target, tail_size=min(target.tail_size, int(current * FORCED_TAIL)))
         session = await self._publish(
             session, live, target, MODEL_SECONDS.get(trigger, 0), request.instructions, forced=True
         )
@@ -306,13 +303,13 @@ class Engine:
         live.prepared = session.head
 
     def _must_publish(self, session: Session, view: View, budget: Budget, limit: int) -> bool:
-        if view.overgrown or view.size > budget.limit:
+        layout = view.layout
+        made_for_less = layout.threshold and (budget.threshold > 1.5 * layout.threshold or layout.is_blank)
+        if view.overgrown or view.size > budget.limit or made_for_less:
             return True
         if view.size > limit:  # squeezed by this turn: worth it only if it frees much
             return view.size > budget.threshold * budgets.PREPARE_AT
-        outgrown = view.layout.threshold and budget.threshold > 1.5 * view.layout.threshold
-        due = view.size > budget.threshold or view.layout.waiting or outgrown
-        return bool(due) and not self.summarizer.is_working(session.n)
+        return (view.size > budget.threshold or layout.waiting) and not self.summarizer.is_working(session.n)
 
     async def _publish(
         self,
@@ -337,7 +334,7 @@ class Engine:
                     views.read_history(self.db, session, self.settings, budget, session.head), budget
                 )
                 if last_try or not layout.waiting:
-                    layout.threshold = self._budget(session, live).threshold
+                    layout.threshold = max(1, self._budget(session, live).threshold)
                     session.profile = msgspec.json.encode(live.profile).decode()
                     publications.publish(self.db, session, layout)
                     break

@@ -66,7 +66,9 @@ class Browser(App[None]):
         self._add_sessions(self._outline.root, 0)
         self._outline.focus()
         self._show("Nothing is stored yet.")
+        self._session = self._only or next(iter(sessions.recent(self._db, 1)), None)
         self._outline.cursor_line = 0
+        self.action_plot()
 
     def _show(self, text: str) -> None:
         cut = f"\n[{len(text) - MOST_CHARS:,} more characters: use `lcm expand`]" if len(text) > MOST_CHARS else ""

@@ -56,7 +56,7 @@ def _with_services(place: Place, work: Callable[["Services"], Awaitable[T]]) -> 
 )
 def replay(
     file: Annotated[Path | None, Argument(help="A transcript. By default, the example.")] = None,
-    budget: Annotated[int, Option(min=200, help="The window, in tokens.")] = 2000,
+    budget: Annotated[int, Option(min=200, help="The window, in tokens.")] = 1500,
     ask: Annotated[str, Option(help="What to recall at the end. By default, the first request.")] = "",
     db: Annotated[Path | None, Option("--db", help="Keep the result in this database.")] = None,
     as_json: AsJson = False,

@@ -102,4 +102,5 @@ def lay_out(history: History, budget: Budget) -> Layout:
         if size(items_for(history, layout, budget)) <= most:
             return layout
     note = history.gap(history.floor + 1, history.end)
-    return Layout([note] if note and tokens.size_of(note) <= budget.limit else [], history.end)
+    fits = note and tokens.size_of(note) <= budget.limit
+    return Layout([note] if note and fits else [], history.end, is_blank=bool(note) and not fits)

@@ -12,6 +12,7 @@ from lossless_claw.messages import Role, to_json
 from lossless_claw.store import erase, events, lineage, publications, sessions, summaries
 from lossless_claw.store.database import Database
 from lossless_claw.store.events import FORGOTTEN, LAST_POSITION, POSITION_BITS
+from lossless_claw.store.summaries import Summary
 from lossless_claw.summarize import plan, standin
 
 SHORTEST = 2
@@ -22,7 +23,7 @@ class Doomed:
     needle: str = ""
     keys: set[int] = field(default_factory=set)
     whole: set[int] = field(default_factory=set)  # sessions
-    summaries: list[summaries.Summary] = field(default_factory=list)  # each after its sources
+    summaries: list[Summary] = field(default_factory=list)  # each after its sources
 
     def by_session(self) -> dict[int, list[int]]:
         found: dict[int, list[int]] = defaultdict(list)

@@ -48,8 +48,8 @@ def _spared_from(db: Database, session: Session, settings: Settings) -> int:
 
 
 def _cutoff_for_size(db: Database, spans: list[Span], size: int) -> int:
-    """The time before which enough would go. Each message's share of the indexes is taken as its share of the text."""
-    excess = (db.bytes_used() - size) * erase.stored_bytes(db) / db.bytes_used() * 1.1
+    """The time before which enough would go, with a little to spare."""
+    excess = (db.bytes_used() - size) / erase.freed_per_byte(db) * 1.1
     for time, length in sorted(weight for span in spans for weight in erase.weights(db, span)):
         if excess <= 0:
             return time

@@ -126,6 +126,8 @@ class Search:
                 return Found(self._ordered(found.hits), remarks)
             if any("cut short" in remark for remark in found.remarks):
                 break
+        if self.indexed and self.spans:
+            index.check_newest(self.reader.db, self.spans[-1])
         return Found([], [remark for remark in remarks if "match its words" not in remark])
 
     def _ordered(self, hits: list[Hit]) -> list[Hit]:

@@ -114,8 +114,10 @@ def with_neighbours(db: Database, hits: list[Hit], spans: Sequence[Span], spread
     shares: dict[int, float] = defaultdict(float)
     sources = list(said)[:spread_from]
     allowed = {key: next(span for span in spans if span.low <= key <= span.high) for key in sources}
-    for source, key, distance, size in events.neighbours(db, sources):
-        if distance in NEIGHBOUR_SHARES and allowed[source].low <= key <= allowed[source].high:
+    near = events.neighbours(db, sources)
+    shown = {source for source, key, _, _ in near if key == source}  # the index also holds abandoned branches
+    for source, key, distance, size in near:
+        if source in shown and distance in NEIGHBOUR_SHARES and allowed[source].low <= key <= allowed[source].high:
             shares[key] += said[source].score * NEIGHBOUR_SHARES[distance] * min(1, SHORT_MESSAGE / size)
     for key, share in shares.items():
         hit = said.get(key) or Hit(key)

@@ -18,6 +18,7 @@ class Caller(Struct, rename="camel"):
     session_id: str = ""
     session_key: str = ""
     sender_is_owner: bool = False
+    model: str = ""
 
 
 @dataclass

@@ -99,7 +99,9 @@ class Tools:
         why, seconds = "No model is available", min(request.timeout_ms, settings.delegation_timeout_ms) / 1000
         try:
             async with asyncio.timeout(seconds * 0.85):
-                routes = await models.routes("answer", sessions.profile_of(session).model if session else "")
+                routes = await models.routes(
+                    "answer", caller.model or (sessions.profile_of(session).model if session else "")
+                )
                 route = next((route for route in routes if not models.pause(route)), None)
                 if route and not models.capped(1):
                     most = min(request.token_cap, settings.max_expand_tokens, models.window(route) // 2)

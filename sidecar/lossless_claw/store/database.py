@@ -31,6 +31,8 @@ def explain(error: Exception, path: Path) -> StoreError:
             cause = "cannot grow: the disk is full. Free some space, or run `lcm prune`"
         case apsw.NotADBError():
             cause = "is damaged, or is not a SQLite file. Run `lcm restore`, or set LCM_DATABASE_PATH to another file"
+        case apsw.Error() if "fts5" in str(error):
+            cause = f"has a damaged search index ({error}). Run `lcm verify --reindex`"
         case apsw.CorruptError() | zstandard.ZstdError():
             cause = f"is damaged ({error}). Run `lcm verify`, then `lcm restore` if it confirms this"
         case apsw.CantOpenError() | apsw.ReadOnlyError() | apsw.PermissionsError() | OSError():

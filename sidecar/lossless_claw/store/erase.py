@@ -54,8 +54,12 @@ def weights(db: Database, within: Span) -> list[tuple[int, int]]:
     return db.all("SELECT time, length(body) FROM events WHERE key BETWEEN ? AND ? AND body NOTNULL", *within)
 
 
-def stored_bytes(db: Database) -> int:
-    return int(db.value("SELECT total(length(body)) FROM events"))
+def freed_per_byte(db: Database) -> float:
+    """What erasing a stored byte gives back, with its share of the index and the vectors."""
+    derived = (
+        "SELECT total(pgsize) FROM dbstat WHERE aggregate AND name IN ('search_data', 'search_docsize', 'vectors')"
+    )
+    return 1 + float(db.value(derived) / (1 + db.value("SELECT total(length(body)) FROM events")))
 
 
 def unerased(db: Database, within: Span) -> tuple[Span, int] | None:

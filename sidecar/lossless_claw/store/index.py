@@ -8,6 +8,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import apsw
+
 from lossless_claw import words
 from lossless_claw.messages import Json, Role, is_host_context, prose, replace_base64, sender, text_of, to_json
 from lossless_claw.store import events, sessions
@@ -132,6 +134,14 @@ def is_sound(db: Database) -> bool:
             raise
         return False
     return True
+
+
+def check_newest(db: Database, within: Span) -> None:
+    """An index that has lost rows raises no error by itself. Before "no matches", see that it has a known message."""
+    for stored in list(events.shown(db, within, newest_first=True, limit=2)):
+        terms = words.query_terms(replace_base64(searchable_text(stored), " ")[:400].rpartition(" ")[0])
+        if terms and not postings(db, any_of(terms), Span(stored.key, stored.key)):
+            raise apsw.CorruptError(f"fts5: {stored.id} is missing")
 
 
 def is_damage(error: Exception) -> bool:

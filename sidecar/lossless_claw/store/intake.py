@@ -98,7 +98,9 @@ class _Intake:
         else:
             stored = Stored(key, messages.role_of(message), time, *tokens.weigh(message), hashed, message)
             hidden |= self._admit(stored, event)
-        body = None if hidden & ERASED else self.db.pack(entry.line)
+        # After each tool call the host lists every tool result in the window again. Only the event's place is kept.
+        line = to_json(event | {"data": {}}) if event.get("customType") == "openclaw.cache-ttl" else entry.line
+        body = None if hidden & ERASED else self.db.pack(line)
         self.rows.append(
             (key, hashed, None if parent == session.head else parent, stored.role, hidden, *stored[2:5], body)
         )

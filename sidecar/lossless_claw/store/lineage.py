@@ -62,7 +62,9 @@ def inherit(db: Database, session: Session) -> None:
 
     def place(leaf: summaries.Summary) -> list[int]:
         positions = list(same_entries(db, leaf.span, session.n).values())
-        return positions if len(positions) == leaf.messages else []
+        copied = events.span(session.n, min(positions, default=1), max(positions, default=0))
+        whole = len(positions) == leaf.messages == events.extent(db, copied, with_erased=True).messages
+        return positions if whole else []  # a rewind copies what it abandons, too
 
     adopt(db, session, session.origin, place)
     copied = events.ends(db, events.span(session.n, 1, session.inherited))

@@ -15,6 +15,7 @@ class Layout(Struct):
     references: set[int] = set()  # positions that are shown by reference
     threshold: int = 0  # the one it was made for
     waiting: bool = False  # a range in it is still to be summarised
+    is_blank: bool = False  # there was no room even for a note
 
 
 def layout_of(db: Database, session: int) -> Layout | None:
