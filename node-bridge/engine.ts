@@ -172,10 +172,16 @@ export class Engine {
     }
   }
 
+  /** Has OpenClaw compact the session its own way. */
   private async delegate(params: Params): Promise<Json> {
     const compact = (await sdk()).delegateCompactionToRuntime;
     const failed = (reason: unknown) => ({ ok: false, compacted: false, reason: String(reason) });
-    return compact ? compact(params).catch(failed) : failed("this OpenClaw cannot compact for a plugin");
+    const result = await (compact?.(params).catch(failed) ?? failed("this OpenClaw cannot compact for a plugin"));
+    if (result.compacted) return result;
+    this.shared.sidecar.host.log("info", `OpenClaw did not compact ${params.sessionKey}: ${result.reason}`);
+    // Any other answer to a precaution fails the user's turn, and `assemble` cuts the history to fit in any case.
+    const isPrecaution = params.runtimeContext?.trigger === "budget";
+    return isPrecaution ? { ok: true, compacted: false, reason: "already under target" } : result;
   }
 
   private async settle(params: Params, seconds: number): Promise<void> {
@@ -194,7 +200,7 @@ export class Engine {
       tools: params.availableTools && [...params.availableTools].filter((name, at) => !at || name.startsWith("lcm_")),
       prompt: params.prompt,
       reserve,
-      retry,
+      retry: retry || session.file?.endsWith(".jsonl"),
     };
     this.caughtUp = undefined;
     const { buildMemorySystemPromptAddition: memoryPrompt } = await sdk();

@@ -1,7 +1,7 @@
 """A scripted model on loopback, in the wire formats of the providers that we support.
 
 Directives in the newest prompt choose the reply:
-  @@tool NAME {json}   call a tool; one a line, in order. $SUM and $MSG stand for the first such id in the request
+  @@tool NAME {json}   call a tool; one a line, in order. $SUM is the request's first summary, $MSG an early message
   @@repeat N FILE      read FILE N times, counting across retries, then say "job done"
   @@overflow TAG       refuse the first request with this tag as too long
   @@fail STATUS [N]    answer with this status, always or N times, once the tool calls are done
@@ -145,7 +145,8 @@ class Provider:
         for name, arguments in re.findall(r"@@tool (\S+) (.*)", prompt)[done : done + 1]:
             for mark, prefix in (("$SUM", "sum"), ("$MSG", "msg")):
                 where = "\n".join(request.results[::-1]) if prefix == "msg" else request.history
-                arguments = arguments.replace(mark, "".join(re.findall(rf"{prefix}_[0-9a-f_]+", where)[:1]))
+                found = re.findall(rf"{prefix}_[0-9a-f_]+", where)
+                arguments = arguments.replace(mark, (found[0] if prefix == "sum" else min(found, key=len)) if found else "")
             return Reply(call=(name, arguments))
         self.counts[prompt[-200:].partition("@@")[2]] += 1
         tries = self.counts[prompt[-200:].partition("@@")[2]]

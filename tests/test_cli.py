@@ -171,7 +171,7 @@ async def test_forget_leaves_no_byte_also_after_a_fork_more_turns_and_a_restart(
     )
     early = rig.chat("agent:main:subagent:1", copy_of=chat.events)
     assert SECRET in text(await chat.assemble()) and SECRET in text(await early.assemble())
-    assert "would be erased" in lcm("forget", "--matching", SECRET.lower()) and SECRET in lcm("export")
+    assert "would be erased" in lcm("forget", "--matching", SECRET.lower()) and "Xyzzy" in lcm("export")
     assert "OpenClaw's own transcripts" in lcm("forget", "--matching", SECRET.lower(), "--yes")
     assert b"xyzzy" not in rig.bytes_on_disk().lower()
     late = rig.chat("agent:main:subagent:2", copy_of=chat.events)

@@ -89,7 +89,8 @@ def call(name, **arguments):
 
 
 def spawn(**arguments):
-    return call("tool_call", id="sessions_spawn", args=arguments).replace("@@", "\\u0040@").replace("\\u0040@", "@@", 1)
+    """The directives in the task are escaped, so that the child obeys them and the parent does not."""
+    return "\n@@" + call("tool_call", id="sessions_spawn", args=arguments)[3:].replace("@", r"\u0040").replace("$", r"\u0024")
 
 
 def with_history(host, key, turns=40):
@@ -258,7 +259,7 @@ def test_a_sub_agent_has_the_tools_and_its_work_is_found_from_the_parent(host, k
     paid, first = len(host.provider.summaries), len(host.provider.requests)
     task = (
         "look"
-        + call("lcm_grep", pattern="ZEBRA-[0-9]+，", limit=1)
+        + call("lcm_grep", pattern="ZEBRA-[0-9]+，")
         + call("lcm_describe", id="$MSG")
         + call("lcm_expand", id="$MSG")
     )
@@ -274,6 +275,7 @@ def test_a_sub_agent_has_the_tools_and_its_work_is_found_from_the_parent(host, k
     host.chat(
         key, "look" + call("lcm_grep", pattern='"I counted 41 narwhals"') + call("lcm_grep", pattern="ZEBRA-7741")
     )
+    until(lambda: "narwhals\\" in host.last.history and len(host.last.results) >= 3)  # it may have been queued
     assert "assistant] I counted 41" in re.sub(r" \d{4}-[\d: -]+", "", host.last.results[-2])
     assert len(re.findall(r"user[\d: -]*\] The vault code", host.last.results[-1])) == 1
 

@@ -81,6 +81,10 @@ class Engine:
                 last = entries and entries[-1].event["type"] != "session" and entries[-1].id
                 session.cursor = page.cursor
                 session.seen = (last and intake.position_of(self.db, session, last)) or session.seen
+            if page.file and (last_said := events.ends(self.db, events.span(session.n))):
+                # A file has no fence, so a prompt at its end may be the one that the host is about to send again.
+                is_prompt = events.last_with_role(self.db, events.span(session.n, last_said[1][0]), Role.USER)
+                session.seen = last_said[1][0] - 1 if is_prompt else session.head
             if session.adopting and not page.more:
                 self._adopt(session)
         for cause in bad:

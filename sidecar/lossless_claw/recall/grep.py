@@ -19,9 +19,9 @@ from lossless_claw.store import events, index
 from lossless_claw.store.events import Span
 from lossless_claw.wrapper import wrap
 
-PAGE_TOKENS = 3000
+PAGE_TOKENS = 3100
 EFFORT = 120_000
-WEAKEST = 0.1  # of the best score
+WEAKEST = 0.05  # of the best score
 _QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”|「([^」]+)」|`([^`]+)`|^\'(.+)\'$')
 _REGEX_SIGNS = re.compile(
     r"\\[\w.()\[\]/-]|\.[*+?]|\[.+\]|\||^\^|\$$|\{\d+,?\d*\}|\(\?|[)\w][*+]|[)\w]\?\S|^\w+\?\w|\)\?"
@@ -99,15 +99,12 @@ class Search:
             yield self._exact("|".join(map(exact.literal, phrases)))
             yield Found(remarks=["That exact phrase does not occur; these match its words."])
         elif auto and (signs := _REGEX_SIGNS.search(pattern) or _NAME.fullmatch(pattern)):
-            yield self._exact(exact.literal(pattern))
-            if signs.re is _REGEX_SIGNS:
-                try:
-                    yield self._exact(pattern)
-                except InputError as error:
-                    yield Found(remarks=[f"{error} It was read as words."])
-            elif "." in pattern:
-                with suppress(InputError):
-                    yield self._exact(pattern)
+            as_text = exact.literal(pattern)
+            try:
+                yield self._exact(f"{as_text}|{pattern}" if signs.re is _REGEX_SIGNS else as_text)
+            except InputError as error:
+                yield self._exact(as_text)
+                yield Found(remarks=[f"{error} It was read as words."])
             yield Found(remarks=["Nothing matches exactly; these match its words."])
         yield self._with_phrases_first(self._words(), phrases)
         yield self._exact(exact.literal(pattern))  # part of a word, or words that are too common to index

@@ -1,5 +1,6 @@
 """Recall without being asked: original passages that bear on the user's prompt, or nothing."""
 
+import re
 from collections.abc import Container
 from itertools import islice
 
@@ -16,7 +17,9 @@ NOTE_TOKENS = 1000
 WRAPPER_TOKENS = 50
 EFFORT = 12_000
 LEAST_EVIDENCE = 0.6  # the best passage must share terms that are nearly as telling as one that occurs once
-LEAST_COVERAGE = 0.4  # and these must be a good part of the prompt
+LEAST_COVERAGE = 0.45  # and these must be a good part of the prompt
+LEAST_COVERAGE_OF_A_QUESTION = 0.25
+_QUESTION = re.compile(r"[?？吗呢]\s*$|^\s*(what|when|where|which|who|why|how|remind|do you remember)\b", re.IGNORECASE)
 WEAKEST = 0.35  # of the best score
 
 
@@ -27,7 +30,8 @@ def note_for(db: Database, settings: Settings, prompt: str, gone: Span, shown: C
     during = (events.during(db, gone, *period) for period in times.named_in(prompt, settings.zone))
     dates = [span for span in during if span and span.low <= span.high]
     ranking = rank.rank(db, rank.Query(terms, [index.USER, index.ASSISTANT], EFFORT, dates), [gone])
-    if ranking.evidence < LEAST_EVIDENCE or ranking.coverage < LEAST_COVERAGE or most <= 2 * WRAPPER_TOKENS:
+    least = LEAST_COVERAGE_OF_A_QUESTION if _QUESTION.search(prompt) else LEAST_COVERAGE
+    if ranking.evidence < LEAST_EVIDENCE or ranking.coverage < least or most <= 2 * WRAPPER_TOKENS:
         return None
     hits = rank.with_neighbours(db, ranking.hits[:200], [gone], spread_from=25)
     hits = [hit for hit in islice(hits, 40) if hit.score >= hits[0].score * WEAKEST]

@@ -1,6 +1,7 @@
 """Ranking passages for a question: BM25, a share of the neighbours' scores, and meaning when there are vectors."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,13 +21,15 @@ MOST_TERMS = 32
 PROBE = 1500  # postings that are read to learn whether a term is rare
 CANDIDATES = 1500
 K1, B, TYPICAL_LENGTH = 1.2, 0.3, 33
-KIND_WEIGHTS = np.array([1.0, 0.9, 0.75, 0.6])  # user, assistant, tool, summary
+KIND_WEIGHTS = np.array([1.0, 0.85, 0.75, 0.6])  # user, assistant, tool, summary
 LENGTH_WEIGHTS = (K1 + 1) / (1 + K1 * (1 - B + B * np.array(index.LENGTHS) / TYPICAL_LENGTH))
-NEIGHBOUR_SHARES = {-2: 0.15, -1: 0.25, 1: 0.4, 2: 0.2}  # by how many messages after the hit the neighbour comes
+# By how many messages after the hit the neighbour comes. An even distance is usually the same speaker.
+NEIGHBOUR_SHARES = {-4: 0.1, -3: 0.05, -2: 0.2, -1: 0.2, 1: 0.5, 2: 0.3, 3: 0.1, 4: 0.12}
 SHORT_MESSAGE = 100  # a longer neighbour stands more on its own words, and takes less
 SPREAD_FROM = 60
-DATE_WEIGHT = 0.5
-MEANING_WEIGHT = 0.8
+DATE_WEIGHT = 1.0
+MEANING_WEIGHT = 0.6
+MEANING_BY_LENGTH = np.array([0.5, 0.6, 0.8, 1, 1, 1, 0.7, 0.5])  # a vector says most of a sentence or three
 
 
 class Hit(NamedTuple):
@@ -112,13 +115,13 @@ def with_neighbours(db: Database, hits: list[Hit], spans: Sequence[Span], spread
             others.append(hit._replace(score=hit.score * 0.7 ** seen[hit.key]) if seen[hit.key] else hit)
         seen[hit.key] += hit.kind != SUMMARY
     shares: dict[int, float] = defaultdict(float)
-    sources = list(said)[:spread_from]
-    allowed = {key: next(span for span in spans if span.low <= key <= span.high) for key in sources}
-    near = events.neighbours(db, sources)
-    shown = {source for source, key, _, _ in near if key == source}  # the index also holds abandoned branches
-    for source, key, distance, size in near:
-        if source in shown and distance in NEIGHBOUR_SHARES and allowed[source].low <= key <= allowed[source].high:
-            shares[key] += said[source].score * NEIGHBOUR_SHARES[distance] * min(1, SHORT_MESSAGE / size)
+    for source, near in events.said_near(db, list(said)[:spread_from]).items():
+        within, score = spans[bisect_right(spans, (source, 2**63)) - 1], said[source].score
+        places = [key for key, _ in near]
+        if source in places:  # the index also holds abandoned branches
+            for distance, (key, size) in enumerate(near, -places.index(source)):
+                if distance in NEIGHBOUR_SHARES and within.low <= key <= within.high:
+                    shares[key] += score * NEIGHBOUR_SHARES[distance] * min(1, SHORT_MESSAGE / size)
     for key, share in shares.items():
         hit = said.get(key) or Hit(key)
         said[key] = hit._replace(score=hit.score + share)
@@ -139,7 +142,8 @@ def rank(db: Database, query: Query, spans: Sequence[Span]) -> Ranking:
     matched = np.bincount(places[: sum(lengths)], np.repeat(weights, lengths), len(rowids)).astype(np.float64)
     scores = matched * LENGTH_WEIGHTS[rowids & 7]
     if len(similar):
-        scores[places[sum(lengths) :]] += nearness * MEANING_WEIGHT * max(scores.max(), math.log(total))
+        weight = MEANING_WEIGHT * max(scores.max(), math.log(total))
+        scores[places[sum(lengths) :]] += nearness * weight * MEANING_BY_LENGTH[similar & 7]
     keys, kinds = rowids >> KEY_SHIFT, rowids >> KIND_SHIFT & 3
     for low, high in query.dates:
         scores[(keys >= low) & (keys <= high)] += DATE_WEIGHT * math.log(total / (high - low + 1))

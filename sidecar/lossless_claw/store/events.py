@@ -123,16 +123,11 @@ def during(db: Database, within: Span, since: int, before: int) -> Span | None:
     return Span(max(low, within.low), min(high, within.high)) if low else None
 
 
-def neighbours(db: Database, keys: list[int]) -> list[tuple[int, int, int, int]]:
-    """For what was said: each key, a key said near it, how many messages later that came, and its size."""
-    said = "role IN (1, 2) AND NOT hidden"
-    return db.all(
-        f"""SELECT hit, key, place - sum(iif(key = hit, place, 0)) OVER (PARTITION BY hit), size FROM (
-                SELECT value AS hit, events.key, size,
-                    row_number() OVER (PARTITION BY value ORDER BY events.key) AS place
-                FROM json_each(?) JOIN events ON events.key BETWEEN value - 5 AND value + 5 WHERE {said})""",
-        to_json(keys),
-    )
+def said_near(db: Database, keys: list[int]) -> dict[int, list[tuple[int, int]]]:
+    """For each key: key and size of what the user and the assistant said around it, in order."""
+    sql = """SELECT value, (SELECT json_group_array(json_array(key, size)) FROM events
+        WHERE key BETWEEN value - 5 AND value + 5 AND role IN (1, 2) AND NOT hidden) FROM json_each(?)"""
+    return {key: json.loads(near) for key, near in db.all(sql, to_json(keys))}
 
 
 def bodies(db: Database, within: Span) -> Iterator[tuple[int, int, bytes]]:

@@ -1,0 +1,124 @@
+"""Time the hooks, the tools and the commands, beside the TypeScript plugin if its entry file is given.
+
+usage: .venv/bin/python benchmarks/run.py [PEER/dist/index.js] [--sizes N…] [--kinds K…] [--seed N]
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import tiktoken
+
+from lossless_claw import tokens
+
+ROOT = Path(__file__).resolve().parents[1]
+PEER_UP_TO = 50_000
+ROWS = {
+    "turnPlain": "Turn, `autoRecall` off, ms",
+    "turn": "Turn, ms",
+    "p99Summarising": "p99 beside summarising, ms",
+    "p99Importing": "p99 beside an import, ms",
+    "p99Searching": "p99 beside searching, ms",
+    "longestBlock": "Longest block of the host, ms",
+    "grepCommon": "`lcm_grep` two common words, ms",
+    "grepWords": "`lcm_grep` two rarer words, ms",
+    "grepRegex": "`lcm_grep` regex, ms",
+    "grepQuestion": "`lcm_grep` question, ms",
+    "oldFacts": "Old facts of 40: asked, unasked",
+    "recentFacts": "Recent facts of 40: asked, unasked",
+    "describe": "`lcm_describe`, ms",
+    "expand": "`lcm_expand`, ms",
+    "expandQuery": "`lcm_expand_query`, ms",
+    "importRate": "Import, messages a second",
+    "disk": "Disk per byte of text",
+    "memory": "Memory, MB",
+    "start": "Start to first context, ms",
+}
+
+
+def write_vocabulary(path: Path) -> None:
+    """o200k lists its tokens roughly by frequency."""
+    tokens.encoder()
+    encoding = tiktoken.get_encoding("o200k_base")
+    found = [encoding.decode([n]) for n in range(199_000)]
+    english = [word[1:] for word in found if re.fullmatch(" [a-z]{4,}", word)]
+    common = "the of and to a in is that it for was on with as I you we be this not".split(" ")  # noqa: SIM905
+    chinese = [word for word in found if re.fullmatch("[\u4e00-\u9fff]{1,3}", word)]
+    path.write_text(json.dumps({"english": common + english, "chinese": chinese}))
+
+
+def time_commands(state: Path, ids: dict[str, str]) -> dict[str, float]:
+    """Every command but `browse`, which needs a terminal, and `setup` and `doctor`, which need a host."""
+    commands = [
+        ["status"],
+        ["sessions"],
+        ["tree"],
+        ["grep", ids["word"]],
+        ["describe", ids["summary"]],
+        ["expand", ids["summary"], "--tokens", "12000"],
+        ["wait"],
+        ["replay"],
+        ["resummarize"],
+        ["export"],
+        ["import", str(state / "export.out"), "--db", str(state / "imported.db")],
+        ["verify"],
+        ["backup", str(state / "copy.db")],
+        ["restore", str(state / "copy.db")],
+        ["forget", "--matching", "no such text", "--yes"],
+        ["prune", "--older-than", "1d", "--yes"],
+    ]
+    figures, env = {}, os.environ | {"OPENCLAW_STATE_DIR": str(state)}
+    for command in commands:
+        with (state / f"{command[0]}.out").open("wb") as output:
+            start = time.perf_counter()
+            subprocess.run([sys.executable, "-m", "lossless_claw", *command], stdout=output, env=env, check=True)
+        figures[f"`lcm {command[0]}`, s"] = time.perf_counter() - start
+    return figures
+
+
+def measure(entry: Path, kind: str, size: int, seed: int, commands: bool) -> dict[str, object]:
+    with tempfile.TemporaryDirectory() as folder:
+        (state := Path(folder, "state")).mkdir()
+        write_vocabulary(vocabulary := Path(folder, "words.json"))
+        job = {"entry": entry, "isPeer": ROOT not in entry.parents, "size": size, "seed": seed, "python": sys.executable}
+        job |= {"kind": kind, "short": kind == "short", "state": state, "vocabulary": vocabulary}
+        node = ["node", "--expose-gc", "--max-old-space-size=8000", str(ROOT / "benchmarks/measure.mjs")]
+        output = subprocess.run([*node, json.dumps(job, default=str)], stdout=subprocess.PIPE, check=True).stdout
+        figures = json.loads(output.splitlines()[-1])
+        ids = figures.pop("ids", None)
+        return figures | (time_commands(state, ids) if ids and commands else {})
+
+
+def cell(value: object) -> str:
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 3 else 2}f}" if isinstance(value, int | float) else str(value)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", nargs="?", type=Path)
+    parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 10_000, 50_000, 100_000, 1_000_000])
+    parser.add_argument("--kinds", nargs="+", default=["english", "chinese", "tools", "short"])
+    parser.add_argument("--seed", type=int, default=int(time.time()) % 100_000)
+    options = parser.parse_args()
+    print(f"Seed {options.seed}. The peer's figures are in brackets.")
+    for kind in options.kinds:
+        columns = []
+        for size in options.sizes:
+            ours = measure(ROOT / "node-bridge/index.ts", kind, size, options.seed, commands=kind == "english")
+            compared = options.peer and size <= PEER_UP_TO
+            columns.append((ours, measure(options.peer.resolve(), kind, size, options.seed, False) if compared else {}))
+        print(f"\n| {kind} | {' | '.join(f'{size:,}' for size in options.sizes)} |\n|---{'|--:' * len(columns)}|")
+        for key in [*ROWS, *(key for key in columns[0][0] if key not in ROWS)]:
+            cells = [cell(ours.get(key, "")) + (f" ({cell(peer[key])})" if key in peer else "") for ours, peer in columns]
+            if any(cells):
+                print(f"| {ROWS.get(key, key)} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
