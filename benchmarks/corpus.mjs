@@ -26,8 +26,14 @@ export function corpus(kind, seed, vocabularyFile) {
     const messages = [message("user", text(prompt))];
     for (let rounds = kind === "tools" ? between(0, 4) : 0; rounds; rounds--) {
       const id = `call_${++calls}`;
-      messages.push(message("assistant", [{ type: "toolCall", id, name: "read", arguments: { path: `src/${name()}.ts` } }], { stopReason: "toolUse" }));
-      messages.push(message("toolResult", text(repeat(between(3, 40), line, "\n")), { toolCallId: id, toolName: "read" }));
+      messages.push(
+        message("assistant", [{ type: "toolCall", id, name: "read", arguments: { path: `src/${name()}.ts` } }], {
+          stopReason: "toolUse",
+        }),
+      );
+      messages.push(
+        message("toolResult", text(repeat(between(3, 40), line, "\n")), { toolCallId: id, toolName: "read" }),
+      );
     }
     return [...messages, message("assistant", text(prose(between(2, 10))), { stopReason: "stop" })];
   }

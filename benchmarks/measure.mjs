@@ -14,7 +14,8 @@ const text = corpus(kind, seed, vocabulary);
 const config = isPeer ? { summaryModel: "mock/mock", summaryMaxCallsPerWindow: 1e6, bootstrapMaxTokens: 1e9 } : {};
 const host = await loadHost(entry, { state, config, forgets: !isPeer });
 const figures = {};
-const lcm = async (...args) => (await promisify(execFile)(python, ["-m", "lossless_claw", ...args], { maxBuffer: 2 ** 28 })).stdout;
+const lcm = async (...args) =>
+  (await promisify(execFile)(python, ["-m", "lossless_claw", ...args], { maxBuffer: 2 ** 28 })).stdout;
 const idle = async () => isPeer || (await lcm("wait"));
 const quantile = (values, share) => values.toSorted((a, b) => a - b)[Math.ceil(values.length * share) - 1];
 const sessions = [];
@@ -54,10 +55,13 @@ async function turns(session, count) {
 }
 
 // Facts in the oldest tenth, and in the newest tenth that is out of the context.
-const planted = (from) => Array.from({ length: size < 10_000 || short ? 0 : 40 }, (_, n) => ({ ...text.fact(), at: size * (from + n / 400) }));
+const planted = (from) =>
+  Array.from({ length: size < 10_000 || short ? 0 : 40 }, (_, n) => ({ ...text.fact(), at: size * (from + n / 400) }));
 const [old, recent] = [planted(0), planted(0.8)];
 await history("warm", 2).hook("bootstrap");
-const stored = short ? Array.from({ length: size / 50 }, (_, n) => history(`s${n}`, 50)) : [history("long", size, [...old, ...recent])];
+const stored = short
+  ? Array.from({ length: size / 50 }, (_, n) => history(`s${n}`, 50))
+  : [history("long", size, [...old, ...recent])];
 const main = stored.at(-1);
 globalThis.gc();
 const blocks = monitorEventLoopDelay({ resolution: 1 });
@@ -93,7 +97,8 @@ if (!isPeer) {
     }
     figures[`${name}Facts`] = `${asked}, ${unasked}`;
   }
-  const id = /sum_\w+/.exec(await main.tool("lcm_describe", {}))?.[0] ?? /msg_\w+/.exec(await main.tool("lcm_describe", {}))[0];
+  const id =
+    /sum_\w+/.exec(await main.tool("lcm_describe", {}))?.[0] ?? /msg_\w+/.exec(await main.tool("lcm_describe", {}))[0];
   figures.describe = await median(15, () => main.tool("lcm_describe", { id }));
   figures.expand = await median(15, () => main.tool("lcm_expand", { id }));
   figures.expandQuery = await median(5, () => main.tool("lcm_expand_query", { prompt: text.fact().question }));
@@ -128,13 +133,20 @@ if (!isPeer) {
   await idle();
   figures.turnPlain = quantile(await turns(main, 300), 0.5);
   await idle();
-  assert.equal(JSON.parse(await lcm("status", "--json")).messages, sessions.reduce((sum, { count }) => sum + count, 0));
-  assert.deepEqual(host.warnings.filter((line) => !/dailyTokenCap|still being read/.test(line)), []);
+  assert.equal(
+    JSON.parse(await lcm("status", "--json")).messages,
+    sessions.reduce((sum, { count }) => sum + count, 0),
+  );
+  assert.deepEqual(
+    host.warnings.filter((line) => !/dailyTokenCap|still being read/.test(line)),
+    [],
+  );
   figures.ids = { summary: id, word: text.word(1000, 2000) };
 } else figures.memory = process.memoryUsage.rss() / 1e6;
 
 await host.stop();
 const files = fs.readdirSync(state, { recursive: true }).map((name) => fs.statSync(path.join(state, name)));
-figures.disk = files.reduce((sum, file) => sum + file.size, 0) / sessions.reduce((sum, { textBytes }) => sum + textBytes, 0);
+figures.disk =
+  files.reduce((sum, file) => sum + file.size, 0) / sessions.reduce((sum, { textBytes }) => sum + textBytes, 0);
 fs.writeSync(1, `\n${JSON.stringify(figures)}\n`);
 process.exit(0);

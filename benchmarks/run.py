@@ -48,7 +48,7 @@ def write_vocabulary(path: Path) -> None:
     encoding = tiktoken.get_encoding("o200k_base")
     found = [encoding.decode([n]) for n in range(199_000)]
     english = [word[1:] for word in found if re.fullmatch(" [a-z]{4,}", word)]
-    common = "the of and to a in is that it for was on with as I you we be this not".split(" ")  # noqa: SIM905
+    common = re.findall(r"\w+", "the of and to a in is that it for was on with as I you we be this not")
     chinese = [word for word in found if re.fullmatch("[\u4e00-\u9fff]{1,3}", word)]
     path.write_text(json.dumps({"english": common + english, "chinese": chinese}))
 
@@ -86,7 +86,13 @@ def measure(entry: Path, kind: str, size: int, seed: int, commands: bool) -> dic
     with tempfile.TemporaryDirectory() as folder:
         (state := Path(folder, "state")).mkdir()
         write_vocabulary(vocabulary := Path(folder, "words.json"))
-        job = {"entry": entry, "isPeer": ROOT not in entry.parents, "size": size, "seed": seed, "python": sys.executable}
+        job = {
+            "entry": entry,
+            "isPeer": ROOT not in entry.parents,
+            "size": size,
+            "seed": seed,
+            "python": sys.executable,
+        }
         job |= {"kind": kind, "short": kind == "short", "state": state, "vocabulary": vocabulary}
         node = ["node", "--expose-gc", "--max-old-space-size=8000", str(ROOT / "benchmarks/measure.mjs")]
         output = subprocess.run([*node, json.dumps(job, default=str)], stdout=subprocess.PIPE, check=True).stdout
@@ -96,7 +102,9 @@ def measure(entry: Path, kind: str, size: int, seed: int, commands: bool) -> dic
 
 
 def cell(value: object) -> str:
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 3 else 2}f}" if isinstance(value, int | float) else str(value)
+    return (
+        f"{value:,.{0 if value >= 100 else 1 if value >= 3 else 2}f}" if isinstance(value, int | float) else str(value)
+    )
 
 
 def main() -> None:
@@ -115,7 +123,9 @@ def main() -> None:
             columns.append((ours, measure(options.peer.resolve(), kind, size, options.seed, False) if compared else {}))
         print(f"\n| {kind} | {' | '.join(f'{size:,}' for size in options.sizes)} |\n|---{'|--:' * len(columns)}|")
         for key in [*ROWS, *(key for key in columns[0][0] if key not in ROWS)]:
-            cells = [cell(ours.get(key, "")) + (f" ({cell(peer[key])})" if key in peer else "") for ours, peer in columns]
+            cells = [
+                cell(ours.get(key, "")) + (f" ({cell(peer[key])})" if key in peer else "") for ours, peer in columns
+            ]
             if any(cells):
                 print(f"| {ROWS.get(key, key)} | {' | '.join(cells)} |", flush=True)
 

@@ -68,7 +68,7 @@ export class Transcripts {
   /** Stores what is new. False for a session that is not stored. A failure is tried again in the background. */
   catchUp(session: Session, reading: Reading = {}): Promise<boolean> {
     const { sessionId } = session.target;
-    if (reading.fenced || reading.terminal) this.lastTurn = { sessionId, at: Date.now() };
+    if (reading.terminal) this.lastTurn = { sessionId, at: Date.now() };
     const done = session.queue.then(() => this.read(session, reading));
     session.queue = done.then(
       () => this.owed.delete(sessionId),

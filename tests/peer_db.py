@@ -8,8 +8,12 @@ import apsw
 
 SCHEMA = """
 PRAGMA journal_mode = WAL;
-CREATE TABLE conversations (conversation_id INTEGER PRIMARY KEY, session_id, session_key, active, archive_cause, created_at);
-CREATE TABLE messages (message_id INTEGER PRIMARY KEY, conversation_id, seq, role, content, created_at, transcript_entry_id);
+CREATE TABLE conversations (
+    conversation_id INTEGER PRIMARY KEY, session_id, session_key, active, archive_cause, created_at
+);
+CREATE TABLE messages (
+    message_id INTEGER PRIMARY KEY, conversation_id, seq, role, content, created_at, transcript_entry_id
+);
 CREATE TABLE message_parts (message_id, ordinal, text_content, metadata);
 CREATE TABLE summaries (summary_id PRIMARY KEY, conversation_id, kind, content, model);
 CREATE TABLE summary_messages (summary_id, message_id, ordinal);

@@ -146,7 +146,9 @@ class Provider:
             for mark, prefix in (("$SUM", "sum"), ("$MSG", "msg")):
                 where = "\n".join(request.results[::-1]) if prefix == "msg" else request.history
                 found = re.findall(rf"{prefix}_[0-9a-f_]+", where)
-                arguments = arguments.replace(mark, (found[0] if prefix == "sum" else min(found, key=len)) if found else "")
+                arguments = arguments.replace(
+                    mark, (found[0] if prefix == "sum" else min(found, key=len)) if found else ""
+                )
             return Reply(call=(name, arguments))
         self.counts[prompt[-200:].partition("@@")[2]] += 1
         tries = self.counts[prompt[-200:].partition("@@")[2]]

@@ -16,7 +16,7 @@ from lossless_claw.store import events, files, sessions, summaries, verify
 
 START = 1_767_225_600_000  # 2026-01-01
 _numbers = itertools.count(1)
-_WORDS = ["river", "stone", "garden", "window", "ladder", "copper", "meadow", "pencil", "harbor", "candle", "forest", "engine", "basket", "mirror"]
+_WORDS = re.findall(r"\w+", "river stone garden window ladder copper meadow pencil harbor candle forest engine basket")
 
 
 def filler(size, seed=None):
@@ -144,8 +144,10 @@ class Rig:
 
     def bytes_on_disk(self):
         """Read by another process, as closing the file here would drop SQLite's locks."""
-        script = "import sys, pathlib; [sys.stdout.buffer.write(f.read_bytes()) for f in pathlib.Path(sys.argv[1]).glob('lcm*')]"
-        return subprocess.run([sys.executable, "-c", script, self.folder], capture_output=True, check=True).stdout
+        script = "import sys; [sys.stdout.buffer.write(open(name, 'rb').read()) for name in sys.argv[1:]]"
+        return subprocess.run(
+            [sys.executable, "-c", script, *self.folder.glob("lcm*")], capture_output=True, check=True
+        ).stdout
 
 
 class Chat:

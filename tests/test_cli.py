@@ -36,7 +36,8 @@ def test_importing_twice_exports_equal(tmp_path, monkeypatch, with_ids):
     (path := tmp_path / "t.jsonl").write_bytes(b"\xef\xbb\xbf" + "\r\n\r\n".join(map(json.dumps, events)).encode())
     monkeypatch.setenv("LCM_DATABASE_PATH", str(tmp_path / "数据 库" / "lcm.db"))
     assert [json.loads(lcm("import", path, "--json"))["messages"] for _ in range(2)] == [len(events) - 1, 0]
-    assert said(exported := lcm("export")) == [event["message"] for event in events[1:]]
+    exported = lcm("export")
+    assert said(exported) == [event["message"] for event in events[1:]]
     path.write_text(exported, "utf-8")
     assert "Stored 0 new" in lcm("import", path) and lcm("export", "lighthouse") == exported
 

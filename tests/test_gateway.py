@@ -90,7 +90,9 @@ def call(name, **arguments):
 
 def spawn(**arguments):
     """The directives in the task are escaped, so that the child obeys them and the parent does not."""
-    return "\n@@" + call("tool_call", id="sessions_spawn", args=arguments)[3:].replace("@", r"\u0040").replace("$", r"\u0024")
+    return "\n@@" + call("tool_call", id="sessions_spawn", args=arguments)[3:].replace("@", r"\u0040").replace(
+        "$", r"\u0024"
+    )
 
 
 def with_history(host, key, turns=40):

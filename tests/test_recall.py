@@ -139,6 +139,7 @@ async def test_a_hostile_regex_ends_and_a_cut_short_search_says_so(rig, monkeypa
 
 async def test_an_old_fact_is_found_among_very_common_words(rig, monkeypatch):
     monkeypatch.setattr(rank, "PROBE", 20)
+    monkeypatch.setattr(rank, "ANCHORED", 20)
     monkeypatch.setattr("lossless_claw.recall.grep.EFFORT", 30)
     chat = rig.chat()
     chat.write(

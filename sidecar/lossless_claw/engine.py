@@ -283,7 +283,7 @@ class Engine:
             return None
         shown = {name for row in view.rows if row.note for name in re.findall(r"\[(msg_\w+)", row.note.json)}
         gone = events.span(session.n, session.floor + 1, view.layout.cut)
-        text = notes.note_for(self.db, self.settings, prompt, gone, shown, int(room / 1.6))
+        text = notes.note_for(self.db, self.settings, prompt, gone, view.term_counts, shown, int(room / 1.6))
         return Note(text, Item(as_message(text)), prompt.strip(), session.revision) if text else None
 
     def _job(self, session: Session, live: Live, budget: Budget, least: float, instructions: str = "") -> plan.Job:

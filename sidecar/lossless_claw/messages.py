@@ -62,6 +62,8 @@ def well_formed(text: str) -> str:
 
 def blocks(message: Json) -> list[Json]:
     content = message.get("content")
+    if type(content) is list and {*map(type, content)} <= {dict}:
+        return content
     items = content if isinstance(content, list) else [content]
     return [b if isinstance(b, dict) else {"type": "text", "text": str(b)} for b in items if b is not None]
 
@@ -76,7 +78,7 @@ def images(message: Json) -> list[Json]:
 
 def attachments(message: Json) -> list[Json]:
     """Inbound media, which the host keeps outside the message and loads again on replay."""
-    media = field(message, "__openclaw", "media")
+    media = "__openclaw" in message and field(message, "__openclaw", "media")
     return [item for item in media if isinstance(item, dict)] if isinstance(media, list) else []
 
 
@@ -165,7 +167,8 @@ def is_heartbeat_poll(message: Json) -> bool:
 
 
 def is_heartbeat_ack(message: Json) -> bool:
-    return message.get("role") == "assistant" and text_of(message).strip(" \n.!*`") in ("HEARTBEAT_OK", "NO_REPLY")
+    bare = [str(block.get("text")).strip(" \n.!*`") for block in blocks(message) if block.get("type") != "thinking"]
+    return message.get("role") == "assistant" and bare in (["HEARTBEAT_OK"], ["NO_REPLY"])
 
 
 def is_host_context(message: Json) -> bool:
@@ -185,7 +188,7 @@ def is_showable(message: Json) -> bool:
             b.get("type") != "text" for b in blocks(message)
         ):
             return True
-    return message.get("role") == "toolResult" or bool(text_of(message).strip())
+    return message.get("role") == "toolResult" or bool(prose(message).strip() or text_of(message).strip())
 
 
 def reported_tokens(message: Json) -> int:

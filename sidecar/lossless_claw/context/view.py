@@ -65,6 +65,7 @@ class View:
         task = events.load(db, [events.key_of(session.n, self.layout.task)]).values()
         self.head = layouts.head_items(self.layout, _focus(session), next(map(Row, task), None))
         self.rows: list[Row] = []
+        self.term_counts: dict[str, float] = {}  # of common terms before the cut, for recall notes
         self.references = set(self.layout.references)
         self.size = size(self.head)
         self.end = self.layout.cut

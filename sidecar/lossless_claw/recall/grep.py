@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -21,6 +20,7 @@ from lossless_claw.wrapper import wrap
 
 PAGE_TOKENS = 3100
 EFFORT = 120_000
+MOST_RANKED = 600
 WEAKEST = 0.05  # of the best score
 _QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”|「([^」]+)」|`([^`]+)`|^\'(.+)\'$')
 _REGEX_SIGNS = re.compile(
@@ -76,9 +76,11 @@ class Search:
         db, zone = self.reader.db, self.reader.settings.zone
         dates = [span for period in times.named_in(self.pattern, zone) for span in self._during(*period)]
         similar = meaning.similar(db, self.vector, self.spans) if self.vector else None
-        ranking = rank.rank(db, rank.Query(self.terms, self.kinds, EFFORT, dates, similar), self.spans)
+        ranking = rank.rank(db, rank.Query(self.terms, self.kinds, EFFORT, MOST_RANKED, dates, similar), self.spans)
         hits = rank.with_neighbours(db, ranking.hits, self.spans)
         found = Found([hit for hit in hits if hit.score >= hits[0].score * WEAKEST])
+        if len(ranking.hits) == MOST_RANKED and self.request.offset > MOST_RANKED * 0.7:
+            found.remarks.append(f"Only the best {MOST_RANKED} matches are ranked. Narrow the search, or use a regex.")
         if ranking.partial:
             found.remarks.append("These words are so common that only their newest matches were ranked.")
         if not self.indexed:

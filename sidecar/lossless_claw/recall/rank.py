@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ from lossless_claw.store.events import Span
 from lossless_claw.store.index import KEY_SHIFT, KIND_SHIFT, NUMBER_MASK, NUMBER_SHIFT, SUMMARY, TOOL
 
 MOST_TERMS = 32
-PROBE = 1500  # postings that are read to learn whether a term is rare
-CANDIDATES = 1500
+PROBE = 1000  # postings that are read to learn whether a term is rare
+ANCHORED = 1500  # passages of rare terms, in which the commonest terms are looked up
 K1, B, TYPICAL_LENGTH = 1.2, 0.3, 33
 KIND_WEIGHTS = np.array([1.0, 0.85, 0.75, 0.6])  # user, assistant, tool, summary
 LENGTH_WEIGHTS = (K1 + 1) / (1 + K1 * (1 - B + B * np.array(index.LENGTHS) / TYPICAL_LENGTH))
@@ -53,51 +54,64 @@ class Query:
     terms: list[str]
     kinds: Sequence[int]
     effort: int  # postings that may be read for terms that are not rare
+    most: int  # hits
     dates: Sequence[Span] = ()  # the question names these times
     similar: tuple[Rowids, NDArray[np.float64]] | None = None  # passages, and how near each is in meaning, up to 1
+    too_common: float = math.inf  # a term in more passages than this is left out
+    counts: dict[str, float] = field(default_factory=dict)  # of common terms in the same spans, from earlier queries
 
 
-def _gather(
-    db: Database, terms: list[str], spans: Sequence[Span], effort: int
-) -> tuple[list[tuple[Rowids, float]], bool]:
-    """Each term's passages and frequency, at a bounded cost.
+def _probe(db: Database, query: Query, spans: Sequence[Span]) -> tuple[dict[str, Rowids], dict[str, float]]:
+    """The passages of each rare term, and the frequency of every term that is worth using."""
+    terms = query.terms
+    terms = terms if len(terms) <= MOST_TERMS else terms[: MOST_TERMS // 2] + terms[-MOST_TERMS // 2 :]
+    lists = {term: postings.fetch(db, index.any_of([term]), spans, PROBE) for term in terms if term not in query.counts}
+    for term, rowids in lists.items():
+        if len(rowids) >= PROBE:
+            reached = int(rowids[PROBE - 1]) >> KEY_SHIFT
+            read = postings.messages_in([Span(low, min(high, reached)) for low, high in spans if low <= reached])
+            query.counts[term] = PROBE * postings.messages_in(spans) / read
+        elif len(rowids) > query.too_common:
+            query.counts[term] = len(rowids)
+    counts = {
+        term: count for term in terms if (count := query.counts.get(term) or len(lists[term])) <= query.too_common
+    }
+    return {term: lists[term] for term in counts if term not in query.counts}, counts
+
+
+def _gather(db: Database, query: Query, spans: Sequence[Span]) -> tuple[list[tuple[Rowids, float]], bool]:
+    """Each term's passages and frequency, at a bounded cost; and whether only the newest matches were read.
 
     Rare terms are read whole, so an old fact is found as surely as a new one. A term that is too common for that is
-    looked up only where rarer ones occur, and where all the common ones occur together.
+    looked up only where rarer ones occur, and where the next rarest occur together.
     """
-    total = postings.messages_in(spans)
-    lists = {term: postings.fetch(db, index.any_of([term]), spans, PROBE) for term in terms}
-    counts = {term: float(len(rowids)) for term, rowids in lists.items()}
-    common = [term for term in terms if counts[term] >= PROBE]
-    for term in common:
-        reached = int(lists[term][PROBE - 1]) >> KEY_SHIFT
-        counts[term] = PROBE * total / sum(min(high, reached) - low + 1 for low, high in spans if low <= reached)
-    common.sort(key=counts.__getitem__)
-    while common and (effort := effort - int(counts[common[0]])) >= 0:
-        term = common.pop(0)
-        lists[term] = postings.fetch(db, index.any_of([term]), spans)
-    anchors, weight = [], 0.0
-    for term in sorted(set(terms) - set(common), key=lambda term: (counts[term], term)):
-        if counts[term] and (weight := weight + counts[term]) <= PROBE:
-            anchors.append(term)
+    lists, counts = _probe(db, query, spans)
+    present = sorted(filter(counts.__getitem__, counts), key=counts.__getitem__)
+    totals = dict(zip(present, accumulate(counts[term] for term in present), strict=True))
+    anchors = [term for term in present if totals[term] <= ANCHORED]
+    affordable = [term for term in present if term not in lists and totals[term] <= query.effort]
+    lists |= {term: postings.fetch(db, index.any_of([term]), spans) for term in affordable}
+    common, rest = [term for term in present if term not in lists], present[len(anchors) :]
     together = np.empty(0, dtype=np.int64)
-    if common:
-        rarest = sorted((term for term in terms if counts[term] and term not in anchors), key=counts.__getitem__)
-        for width in sorted({len(rarest), min(len(rarest), 3), min(len(rarest), 2)}, reverse=True):
-            expression = " AND ".join(index.any_of([term]) for term in rarest[:width])
-            if len(together := postings.fetch(db, expression, spans, PROBE, newest=True)) or anchors:
-                break
-        for term in common:
-            beside = f"{index.any_of([term])} AND {index.any_of(anchors)}"
-            near = postings.fetch(db, beside, spans) if anchors else together[:0]
-            lists[term] = np.union1d(near, together) if term in rarest[:width] else near
-    return [(lists[term], counts[term]) for term in terms], len(together) >= PROBE and not anchors
+    for width in sorted({len(rest), min(len(rest), 3), min(len(rest), 2), 1}, reverse=True) if common else ():
+        expression = " AND ".join(index.any_of([term]) for term in rest[:width])
+        if len(together := postings.fetch(db, expression, spans, PROBE, newest=True)) or (anchors and width <= 3):
+            break
+    for term in common:
+        near = (
+            postings.fetch(db, f"{index.any_of([term])} AND {index.any_of(anchors)}", spans)
+            if anchors
+            else together[:0]
+        )
+        lists[term] = np.union1d(near, together) if term in rest[:width] else near
+    return [(lists[term], count) for term, count in counts.items()], len(together) >= PROBE and not anchors
 
 
-def _best_passages(rowids: Rowids, scores: NDArray[np.float64]) -> list[Hit]:
-    """Best first: one passage for each message or summary, and up to three for a long one."""
-    top = np.argpartition(-scores, CANDIDATES)[:CANDIDATES] if len(scores) > CANDIDATES else np.arange(len(scores))
-    top = top[np.lexsort((-rowids[top], -scores[top]))]
+def _best_passages(rowids: Rowids, scores: NDArray[np.float64], most: int) -> list[Hit]:
+    """Best first, and among equals the newest."""
+    least = np.partition(scores, -most)[-most] if len(scores) > most else 0
+    top = np.flatnonzero(scores >= least)[::-1]
+    top = top[np.argsort(-scores[top], kind="stable")][:most]
     best = rowids[top]
     parts = (best >> KEY_SHIFT, best >> NUMBER_SHIFT & NUMBER_MASK, best >> KIND_SHIFT & 3, scores[top])
     return list(map(Hit, *(part.tolist() for part in parts)))
@@ -129,11 +143,9 @@ def with_neighbours(db: Database, hits: list[Hit], spans: Sequence[Span], spread
 
 
 def rank(db: Database, query: Query, spans: Sequence[Span]) -> Ranking:
-    terms = query.terms
-    terms = terms if len(terms) <= MOST_TERMS else terms[: MOST_TERMS // 2] + terms[-MOST_TERMS // 2 :]
-    if not spans or not terms:
+    lists, partial = _gather(db, query, spans) if spans else ([], False)
+    if not lists:
         return Ranking()
-    lists, partial = _gather(db, terms, spans, query.effort)
     total = max(postings.messages_in(spans), *(count for _, count in lists)) + 1
     weights = np.array([math.log(1 + (total - count + 0.5) / (max(count, 1) + 0.5)) for _, count in lists])
     similar, nearness = query.similar or (np.empty(0, dtype=np.int64), np.empty(0))
@@ -150,6 +162,6 @@ def rank(db: Database, query: Query, spans: Sequence[Span]) -> Ranking:
     wanted = np.isin(kinds, query.kinds)
     if not wanted.any():
         return Ranking(partial=partial)
-    hits = _best_passages(rowids[wanted], (scores * KIND_WEIGHTS[kinds])[wanted])
+    hits = _best_passages(rowids[wanted], (scores * KIND_WEIGHTS[kinds])[wanted], query.most)
     best, asked = float(matched[wanted].max()), float(weights.sum())
     return Ranking(hits, best / math.log(1 + (total - 0.5) / 1.5), best / asked, partial)

@@ -50,7 +50,7 @@ def _row(key: int, number: int, kind: int, text: str, vocabulary: set[str], extr
     found, runs = words.split(text)
     distinct = set(found)
     vocabulary |= distinct
-    paired = {term for run in runs for term in (*words.pairs(run), run[-1])}
+    paired = set(words.pairs(" ".join(runs) + " ")) if runs else set()  # with a space, a pair is a run's first or last
     length = min(7, bisect_left(LENGTHS, len(distinct) + len(paired) // 2))
     terms = " ".join([*map(words.word_terms, distinct), *paired, extra])
     return key << KEY_SHIFT | number << NUMBER_SHIFT | kind << KIND_SHIFT | length, terms
