@@ -18,6 +18,7 @@ import tiktoken
 from lossless_claw import tokens
 
 ROOT = Path(__file__).resolve().parents[1]
+OURS = ROOT / "node-bridge/index.ts"
 PEER_UP_TO = 50_000
 ROWS = {
     "turnPlain": "Turn, `autoRecall` off, ms",
@@ -82,23 +83,27 @@ def time_commands(state: Path, ids: dict[str, str]) -> dict[str, float]:
     return figures
 
 
+def run_script(name: str, folder: str, **job: object) -> str:
+    (state := Path(folder, "state")).mkdir()
+    write_vocabulary(vocabulary := Path(folder, "words.json"))
+    job |= {"state": state, "vocabulary": vocabulary, "python": sys.executable}
+    node = ["node", "--expose-gc", "--max-old-space-size=8000", str(ROOT / "benchmarks" / name)]
+    return subprocess.run([*node, json.dumps(job, default=str)], stdout=subprocess.PIPE, check=True, text=True).stdout
+
+
 def measure(entry: Path, kind: str, size: int, seed: int, commands: bool) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder:
-        (state := Path(folder, "state")).mkdir()
-        write_vocabulary(vocabulary := Path(folder, "words.json"))
         job = {
             "entry": entry,
-            "isPeer": ROOT not in entry.parents,
+            "isPeer": entry != OURS,
             "size": size,
             "seed": seed,
-            "python": sys.executable,
+            "kind": kind,
+            "short": kind == "short",
         }
-        job |= {"kind": kind, "short": kind == "short", "state": state, "vocabulary": vocabulary}
-        node = ["node", "--expose-gc", "--max-old-space-size=8000", str(ROOT / "benchmarks/measure.mjs")]
-        output = subprocess.run([*node, json.dumps(job, default=str)], stdout=subprocess.PIPE, check=True).stdout
-        figures = json.loads(output.splitlines()[-1])
+        figures = json.loads(run_script("measure.mjs", folder, **job).splitlines()[-1])
         ids = figures.pop("ids", None)
-        return figures | (time_commands(state, ids) if ids and commands else {})
+        return figures | (time_commands(Path(folder, "state"), ids) if ids and commands else {})
 
 
 def cell(value: object) -> str:
@@ -113,12 +118,17 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 10_000, 50_000, 100_000, 1_000_000])
     parser.add_argument("--kinds", nargs="+", default=["english", "chinese", "tools", "short"])
     parser.add_argument("--seed", type=int, default=int(time.time()) % 100_000)
+    parser.add_argument("--soak", action="store_true", help="run the soak test instead")
     options = parser.parse_args()
+    if options.soak:
+        with tempfile.TemporaryDirectory() as folder:
+            print(run_script("soak.mjs", folder, entry=OURS, seed=options.seed))
+        return
     print(f"Seed {options.seed}. The peer's figures are in brackets.")
     for kind in options.kinds:
         columns = []
         for size in options.sizes:
-            ours = measure(ROOT / "node-bridge/index.ts", kind, size, options.seed, commands=kind == "english")
+            ours = measure(OURS, kind, size, options.seed, commands=kind == "english")
             compared = options.peer and size <= PEER_UP_TO
             columns.append((ours, measure(options.peer.resolve(), kind, size, options.seed, False) if compared else {}))
         print(f"\n| {kind} | {' | '.join(f'{size:,}' for size in options.sizes)} |\n|---{'|--:' * len(columns)}|")

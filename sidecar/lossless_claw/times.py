@@ -53,6 +53,8 @@ def from_stamp(stamp: object) -> int | None:
         except ValueError:
             return None
         stamp = to_ms(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    elif isinstance(stamp, int | float) and 10**9 <= stamp < 10**10:  # seconds: as milliseconds, it would be in 1970
+        stamp *= 1000
     return int(stamp) if isinstance(stamp, int | float) and 0 <= stamp <= LATEST else None
 
 

@@ -16,9 +16,10 @@ Pointers = dict[str, Counter[str]]
 HEADING = "\n\nSearch for:\n"
 KINDS = {"edited": 80, "errors": 5, "urls": 6, "commands": 6, "paths": 12, "names": 16}  # the most that are kept
 _TOKEN = re.compile(r"[\w~@:/\\.+=?&%#-]{5,}", re.ASCII)
+_ENDINGS = "[cm]?[jt]sx?|py|rs|go|java|[ch]|cpp|rb|sh|sql|md|txt|json|toml|ya?ml|csv|html|css|pdf|docx|xlsx|png|jpg"
 _SHAPES = {
     "urls": re.compile(r"https?://\S+"),
-    "paths": re.compile(r"[\w~@:.-]*(?:[/\\][\w@.-]+)+\.\w{1,8}|~?(?:/[\w@.-]+){2,}|[\w-]{2,}\.[a-z]{2,4}"),
+    "paths": re.compile(r"[\w~@:.-]*(?:[/\\][\w@.-]+)+\.\w{1,8}|~?(?:/[\w@.-]+){2,}|[\w-]+\.(?:" + _ENDINGS + ")"),
     "names": re.compile(r"(?=.*(?:[a-z][A-Z]|[^\W_]_[^\W_]|[A-Z]-?\d))[A-Za-z][\w-]{4,60}"),
 }
 _PLAIN = re.compile("[A-Za-z][a-z]*[.:?]?")
