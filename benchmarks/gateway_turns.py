@@ -50,8 +50,7 @@ if __name__ == "__main__":
         "config": {"summaryModel": "mock/main", "summaryMaxCallsPerWindow": 10**6},
         "llm": {"allowModelOverride": True},
     }
-    engines = {"legacy": (None, {}), "this engine": (ROOT / "node-bridge", {})} | {
-        "peer": (folder, peer) for folder in sys.argv[1:]
-    }
+    engines = {"legacy": (None, {}), "this engine": (ROOT / "node-bridge", {})}
+    engines |= {"peer": (sys.argv[1], peer)} if sys.argv[1:] else {}
     for name, engine in engines.items():
         print(f"{name}: {median_turn(*engine):,.0f} ms", flush=True)

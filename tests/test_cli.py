@@ -271,3 +271,21 @@ async def test_the_viewer_through_its_keys(rig):
         assert "40 turns" in app.shown
         await pilot.press("q")
     assert app.return_code == 0
+
+
+async def test_a_pruned_session_keeps_its_summaries_and_can_still_be_forgotten_in_a_fork(rig):
+    chat = rig.chat()
+    await chat.turn(user(SECRET), assistant("noted"))
+    await chat.talk(60)
+    fork = rig.chat("agent:main:subagent:1", copy_of=chat.events)
+    await fork.sync()
+    chat.clock = times.now()
+    await chat.turn(user("a slip of the tongue"), assistant("noted"))
+    lcm("prune", "--session", chat.key, "--yes")
+    assert json.loads(lcm("forget", "--matching", "stop", "--json"))["events"] == 0  # only in `stopReason`
+    lcm("forget", "--matching", "a slip of", "--yes")
+    assert "Model summary 1" in text(await chat.assemble())
+    await chat.compact()
+    assert "Model summary 1" in text(await chat.assemble())
+    lcm("forget", "--session", chat.key, "--yes")
+    assert "Xyzzy" not in lcm("export")

@@ -1,5 +1,7 @@
 """Sub-agents, forks, rewinds and deletion."""
 
+import asyncio
+
 from lossless_claw.hooks import Ref
 from rig import assistant, calls, size, text, user
 
@@ -67,3 +69,29 @@ async def test_an_earlier_session_of_the_key_is_recalled_unless_it_was_deleted(r
     assert "No matches" in await new.grep("pelican", allConversations=True)
     assert "hi" in await new.grep("hi")
     rig.check()
+
+
+async def test_a_fork_does_not_pay_for_what_its_parent_still_has_due(rig):
+    gate = asyncio.Event()
+
+    async def held(request):
+        await gate.wait()
+        return {"text": "At last."}
+
+    rig.host.reply = held
+    parent = rig.chat()
+    await parent.talk(60, settle=False)
+    child = rig.chat("agent:main:subagent:1", copy_of=parent.events)
+    await child.assemble()
+    gate.set()
+    await rig.idle()
+    assert all(summary.model for summary in child.dag()) and len(rig.host.requests) == len(parent.dag())
+
+
+async def test_a_deleted_session_is_not_recalled_through_its_fork(rig):
+    parent = await parent_with_history(rig)
+    await rig.chat("agent:main:subagent:1", copy_of=parent.events).talk(1)
+    await rig.engine.on_session_deleted(Ref(**parent.ref))
+    new = rig.chat()
+    await new.talk(1)
+    assert "No matches" in await new.grep("pelican", allConversations=True)

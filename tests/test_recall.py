@@ -375,3 +375,21 @@ async def test_a_child_reaches_no_further_than_its_parent(rig):
     await child.talk(1)
     assert not await reaches(child, holder)
     assert "No matches" in (await rig.engine.tool("lcm_grep", {"pattern": "codeword"}, Caller()))[0]["text"]
+
+
+async def test_text_that_only_looks_like_a_regex_is_found_as_text(rig):
+    chat = rig.chat()
+    chat.write(user("[ERROR] disk"), user("make || exit 1"), user("big " * 500 + "walrus"))
+    chat.write(*(user(f"error or walrus {n}") for n in range(120)))
+    await chat.sync()
+    assert "[ERROR] disk" in await chat.grep("[ERROR]", limit=1)
+    assert "make || exit 1" in await chat.grep("make || exit 1", limit=1)
+    assert "big walrus" in await chat.grep("wal.us", mode="regex", scope="files")
+
+
+async def test_a_retry_shows_the_same_note(chat):
+    question = "Which port did we choose for the staging server?"
+    noted, fence = await chat.assemble(question), len(chat.events)
+    chat.write(user(question))
+    await chat.sync(fenced=False)
+    assert await chat.assemble(question, until=fence, retry=True) == noted

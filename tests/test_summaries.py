@@ -121,6 +121,7 @@ async def echo(request):
         (answering(text="<think>let me see</think>", stop="stop"), "only reasoning"),
         (answering(text="Half a sum", stop="length"), "cut off"),
         (echo, "no shorter"),
+        (lambda request: answering(text=request["systemPrompt"][:300])(request), "repeated its instructions"),
     ],
 )
 async def test_a_failing_model_leaves_stand_ins_that_are_replaced_when_it_is_back(make_rig, fault, cause):
@@ -276,3 +277,29 @@ async def test_litellm_reaches_each_kind_of_provider_with_the_hosts_key(make_rig
             await rig.services.models.complete(route, "summary", "Merge these", "text", 100)
         assert (failed.value.kind, failed.value.retry_after) == (kind, 77 * bool(reply.headers))
     assert b"key-for" not in rig.bytes_on_disk()
+
+
+async def test_the_parts_of_a_summary_are_paid_for_once_however_often_the_last_fails(make_rig):
+    async def fails_on_the_last(request):
+        return {"text": "Part.", "stop": "length" if "fact3999" in request["messages"][0]["content"] else "stop"}
+
+    rig = make_rig(host=ScriptedHost({"models": MODELS}), summaryModel="mock/tiny", freshTailCount=1)
+    rig.host.reply = fails_on_the_last
+    chat = rig.chat(window=128_000)
+    await chat.turn(user(" ".join(f"fact{n}" for n in range(4000))), assistant("ok"))
+    await chat.compact()
+    async with asyncio.timeout(30):
+        while rig.host.prompts.count(rig.host.prompts[-1]) < 2:
+            await asyncio.sleep(0.05)
+    assert rig.host.prompts.count(rig.host.prompts[0]) == 1
+
+
+async def test_summaries_go_on_when_new_stops_keeping_everything(make_rig):
+    rig = make_rig(newSessionRetainDepth=-1)
+    chat = rig.chat()
+    await chat.talk(3)
+    chat.event("reset", reason="new")
+    await chat.talk(30)
+    await rig.restart(newSessionRetainDepth=None)
+    assert "Model summary" in text((await chat.talk(30))[-1]) and rig.problems() == ""
+    rig.check()

@@ -137,3 +137,12 @@ def test_the_peers_config_loads_unchanged():
         900,
     )
     assert unused == ["leafMinFanout", "cacheAwareCompaction"]
+
+
+async def test_what_was_erased_from_an_import_does_not_come_back_with_the_transcript(tmp_path, rig, talked):
+    write_peer(tmp_path / "peer.db", talked)
+    lcm("import", tmp_path / "peer.db")
+    lcm("prune", "--older-than", "1d", "--yes")
+    talked.rig = rig
+    await talked.sync()
+    assert len(talked.stored()) == 32

@@ -281,7 +281,8 @@ class Engine:
         asked = prompt.strip() and not messages.is_heartbeat_poll(as_message(prompt))
         if not self.settings.auto_recall or view.layout.cut <= session.floor or not asked:
             return None
-        shown = {name for row in view.rows if row.note for name in re.findall(r"\[(msg_\w+)", row.note.json)}
+        earlier = " ".join(row.note.json for row in view.rows if row.note and row.position <= session.seen)
+        shown = set(re.findall(r"\[(msg_\w+)", earlier))
         gone = events.span(session.n, session.floor + 1, view.layout.cut)
         text = notes.note_for(self.db, self.settings, prompt, gone, view.term_counts, shown, int(room / 1.6))
         return Note(text, Item(as_message(text)), prompt.strip(), session.revision) if text else None

@@ -80,8 +80,8 @@ def lay_out(history: History, budget: Budget) -> Layout:
     bulky = positions(rows, lambda row: row.role == Role.TOOL and row.position < tail and row.size > REFERENCE_SIZE)
 
     def attempt(start: int, references: set[int], head_room: float) -> Layout:
-        opens_all = rows and start == rows[0].position and not history.gap(history.floor + 1, start - 1)
-        cut = history.floor if opens_all else start - 1
+        earlier = history.gap(history.floor + 1, start - 1) or any(root.last < start for root in history.roots)
+        cut = start - 1 if earlier else history.floor
         head, waiting = _head(history, cut, head_room)
         task = history.task if history.task and history.task.position <= cut else None
         if task and task.size > threshold * TASK_AT_MOST:

@@ -32,6 +32,12 @@ def retained(db: Database, session: Session, settings: Settings) -> list[summari
     return [root for root in roots if root.last <= session.floor and root.depth >= depth]
 
 
+def _has_only_summaries_of_some(db: Database, session: Session, settings: Settings) -> bool:
+    roots = summaries.roots(db, session.n, floor_of(session, settings))
+    pruned = roots and events.erased_in(db, events.span(session.n, roots[0].first, roots[0].first + 100), events.PRUNED)
+    return bool(pruned or retained(db, session, settings))
+
+
 def read_history(db: Database, session: Session, settings: Settings, budget: Budget, end: int) -> layouts.History:
     floor = floor_of(session, settings)
     roots = summaries.roots(db, session.n, floor)
@@ -70,7 +76,7 @@ class View:
         self.size = size(self.head)
         self.end = self.layout.cut
         # Set when only a publication can give a context; no more rows are loaded until then.
-        self.overgrown = not published and bool(retained(db, session, settings))
+        self.overgrown = not published and _has_only_summaries_of_some(db, session, settings)
 
     def catch_up(self, db: Database, session: Session, budget: Budget) -> None:
         if self.overgrown or self.end >= session.head:

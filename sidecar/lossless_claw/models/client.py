@@ -110,8 +110,9 @@ class Models:
     def pause(self, route: Route) -> float:
         return max(0, self._health[route.name].until - time.monotonic())
 
-    def is_failing(self) -> bool:
-        return bool(self._health) and all(health.failures for health in self._health.values())
+    def is_strained(self) -> bool:
+        """Whether to send one call at a time. A local server that timed out was probably queueing them."""
+        return bool(self._health) and all(health.failures or health.patience > 1 for health in self._health.values())
 
     def probe_again(self) -> None:
         for health in self._health.values():
@@ -148,7 +149,7 @@ class Models:
             text = well_formed(_THINKING.sub("", reply.get("text") or "")).strip()
             usage = self._usage(route, reply.get("usage") or {}, system + prompt, text)
             if reply.get("stop") == "length":
-                health.thinks = True
+                health.thinks |= tokens.count(text) < most / 2  # the rest went on reasoning, not on rambling
                 raise ModelError(Failure.REJECTED, "it was cut off")
             if not text:
                 raise ModelError(Failure.REJECTED, "it was empty, or only reasoning")

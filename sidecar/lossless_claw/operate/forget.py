@@ -2,6 +2,7 @@
 
 import json
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,11 +12,15 @@ from lossless_claw.errors import InputError
 from lossless_claw.messages import Role, to_json
 from lossless_claw.store import erase, events, lineage, publications, sessions, summaries
 from lossless_claw.store.database import Database
-from lossless_claw.store.events import FORGOTTEN, LAST_POSITION, POSITION_BITS
+from lossless_claw.store.events import FORGOTTEN, POSITION_BITS
 from lossless_claw.store.summaries import Summary
 from lossless_claw.summarize import plan, standin
 
 SHORTEST = 2
+_BOOKKEEPING = re.compile(
+    "type|role|id|timestamp|usage|api|provider|model|stopReason|name|toolName|isError|idempotencyKey|transport|"
+    r"mimeType|data|senderIsOwner|customType|(?!sender)\w+Id|\w*[sS]ignature"
+)
 
 
 @dataclass
@@ -36,19 +41,20 @@ def _plain(text: str) -> str:
     return " ".join(text.split()).casefold()
 
 
-def _strings(value: object) -> list[str]:
-    nested = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
-    return [str(value)] if nested is None else [text for item in nested for text in _strings(item)]
+def _strings(value: object, given: bool = False) -> list[str]:
+    """Every value but the host's bookkeeping. In what a tool was given or gave back, nothing is bookkeeping."""
+    if isinstance(value, dict):
+        kept = [(name, item) for name, item in value.items() if given or not _BOOKKEEPING.fullmatch(name)]
+        return [text for name, item in kept for text in _strings(item, given or name in ("arguments", "details"))]
+    return [text for item in value for text in _strings(item, given)] if isinstance(value, list) else [str(value)]
 
 
 def _holds(line: str, needle: str) -> bool:
-    """In any value, thinking and metadata included, whatever its case and spacing."""
+    """Thinking and senders' names included, whatever the case and spacing."""
     longest = max(needle.split(), key=len)
     if to_json(longest)[1:-1] not in line.casefold() and "\\u" not in line and "\\/" not in line:
         return False
-    event = json.loads(line)
-    values = [value for name, value in event.items() if name not in ("type", "id", "parentId", "timestamp")]
-    return any(needle in _plain(text) for text in _strings(values))
+    return any(needle in _plain(text) for text in _strings(json.loads(line)))
 
 
 def _quoting(db: Database, doomed: Doomed) -> set[int]:
@@ -62,31 +68,28 @@ def _quoting(db: Database, doomed: Doomed) -> set[int]:
     return found
 
 
+def _any_in(keys: list[int], within: events.Span) -> bool:
+    return bisect_left(keys, within.low) < bisect_right(keys, within.high)
+
+
 def find(db: Database, name: str | None, text: str | None, progress: Callable[[], object]) -> Doomed:
     doomed = Doomed(_plain(text or ""))
     if text is not None and len(doomed.needle) < SHORTEST:
         raise InputError(f"The text to forget needs at least {SHORTEST} characters.")
-    everyone = sessions.select(db, "1")
-    for session in sessions.named(db, name) if name else everyone:
-        doomed.whole |= set() if text else {session.n}
-        for key, _, body in events.bodies(db, events.span(session.n)):
-            if not text or _holds(db.unpack(body), doomed.needle):
-                doomed.keys.add(key)
+    searched = sessions.named(db, name) if name else sessions.select(db, "1")
+    for session in searched:
+        if not text:  # with its tombstones, whose copies may be whole
+            doomed.whole.add(session.n)
+            doomed.keys.update(range(events.key_of(session.n, 1), events.key_of(session.n, session.head) + 1))
+        for key, _, body in events.bodies(db, events.span(session.n)) if text else ():
+            doomed.keys.update([key] if _holds(db.unpack(body), doomed.needle) else [])
             progress()
     doomed.keys |= lineage.copies_of(db, doomed.keys)
     for n, keys in doomed.by_session().items():
-        above = {
-            s.id: s
-            for key in keys
-            for s in (summaries.covering(db, n, key & LAST_POSITION) if n not in doomed.whole else ())
-        }
-        doomed.summaries += summaries.of_session(db, n) if n in doomed.whole else above.values()
-    for session in everyone if text and not name else sessions.named(db, name) if text and name else ():
-        for summary in list(summaries.of_session(db, session.n)):
-            if doomed.needle in _plain(summary.text + summary.pointers + summary.instructions):
-                doomed.summaries += [
-                    s for s in summaries.covering(db, session.n, summary.first) if s.depth >= summary.depth
-                ]
+        doomed.summaries += [s for s in summaries.of_session(db, n) if _any_in(keys, s.span)]
+    for summary in [s for session in searched for s in summaries.of_session(db, session.n)] if text else ():
+        if doomed.needle in _plain(summary.text + summary.pointers + summary.instructions):
+            doomed.summaries += summaries.upwards(db, summary)
     doomed.summaries = sorted({summary.id: summary for summary in doomed.summaries}.values(), key=lambda s: s.depth)
     doomed.keys |= _quoting(db, doomed)
     return doomed

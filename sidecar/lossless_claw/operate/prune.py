@@ -35,7 +35,8 @@ def _is_over(db: Database, session: Session, named: bool) -> bool:
     """Whether the session has no live context to spare."""
     idle = session.updated < times.now() - DAY_MS
     superseded = sessions.by_key(db, session.key)[-1].n != session.n
-    return session.state != "open" or (idle and (named or superseded or ":run:" in session.key))
+    finished = named or superseded or session.state == "ended" or ":run:" in session.key
+    return session.state == "deleted" or (idle and finished)
 
 
 def _spared_from(db: Database, session: Session, settings: Settings) -> int:

@@ -24,7 +24,7 @@ def choose(db: Database, ids: Sequence[str], session: str | None, stand_ins_only
         chosen += summaries.of_session(db, found.n)
     chosen = [s for s in chosen if s.model == STAND_IN or not (stand_ins_only or s.model == "verbatim")]
     chosen = [s for s in chosen if s.depth or not events.erased_in(db, s.span, events.PRUNED)]
-    above = (over for s in chosen for over in summaries.covering(db, s.session, s.first) if over.depth >= s.depth)
+    above = (over for summary in chosen for over in summaries.upwards(db, summary))
     return list({summary.id: summary for summary in above}.values())
 
 

@@ -41,6 +41,11 @@ def compile_regex(source: str) -> Any:
         ) from None
 
 
+def matches_anything(source: str) -> bool:
+    """Whether a pattern, read as a regex, is one that nobody would mean: it matches nothing, or one of some letters."""
+    return bool(compile_regex(source).fullmatch("") or re.fullmatch(r"\[[^]\\-]+\]", source))
+
+
 def literal(text: str) -> str:
     """A regex for this text, with any white space between its words."""
     return r"\s+".join(re.sub(r"([!-/:-@\[-^`{-~])", r"\\\1", word) for word in text.split())
@@ -128,15 +133,22 @@ class Matches:
 
 
 def search(
-    db: Database, source: str, spans: Sequence[Span], kinds: Sequence[int], wanted: int, indexed: bool
+    db: Database,
+    source: str,
+    spans: Sequence[Span],
+    kinds: Sequence[int],
+    wanted: int,
+    indexed: bool,
+    longer_than: int = 0,
 ) -> Matches:
     regex, found, deadline = compile_regex(source), Matches(), time.monotonic() + SECONDS
     clauses = required_terms(db, source) if indexed else []
     for window in _windows(spans) if index.USER in kinds else ():
         for stored in _candidates(db, clauses, window):
             passage, kind = -words.PASSAGE_CHARS, index.USER if stored.role <= Role.ASSISTANT else index.TOOL
-            for match in regex.finditer(text := index.searchable_text(stored)) if stored.role != Role.RECALL else ():
-                if text and match.start() >= passage + words.PASSAGE_CHARS:
+            text = index.searchable_text(stored)
+            for match in regex.finditer(text) if len(text) > longer_than else ():
+                if match.start() >= passage + words.PASSAGE_CHARS:
                     found.hits.append(Hit(stored.key, 0, kind, 1, passage := match.start()))
                 if len(found.hits) >= wanted or len(text) < words.PASSAGE_CHARS or time.monotonic() > deadline:
                     break

@@ -26,6 +26,7 @@ _QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”|「([^」]+)」|`([^`]+)`|^\'(.
 _REGEX_SIGNS = re.compile(
     r"\\[\w.()\[\]/-]|\.[*+?]|\[.+\]|\||^\^|\$$|\{\d+,?\d*\}|\(\?|[)\w][*+]|[)\w]\?\S|^\w+\?\w|\)\?"
 )
+_CLEARLY_REGEX = re.compile(r"\\[dwsbDWS]|\.[*+]|\[\w-\w|\{\d|[^|\s]\|[^|\s]")
 _NAME = re.compile(r"[!-~]*(?:[a-z][A-Z]|\d|\w[!-&(-/:-@\[-`{-~]+\w)[!-~]*|[^\w\s]\S*|\S*[^\w\s?？.。!！]")
 _KINDS = {"summaries": [index.SUMMARY], "both": [index.USER, index.ASSISTANT, index.TOOL, index.SUMMARY]}
 
@@ -44,6 +45,7 @@ class Search:
             raise InputError(f"The pattern has {len(self.pattern):,} characters. It needs 1 to {MAX_PATTERN_CHARS:,}.")
         self.terms = words.query_terms(self.pattern)
         self.kinds = _KINDS.get(request.scope, _KINDS["both"][:3])
+        self.longer_than = page.WHOLE_UP_TO if request.scope == "files" else 0
         zone = reader.settings.zone
         self.since = times.parse(request.since, zone) if request.since.strip() else 0
         self.before = times.parse(request.before, zone) if request.before.strip() else times.LATEST
@@ -60,7 +62,7 @@ class Search:
 
     def _exact(self, source: str) -> Found:
         db, wanted = self.reader.db, self.request.offset + min(self.request.limit, 100) + 1
-        matches = exact.search(db, source, self.spans, self.kinds, wanted, self.indexed)
+        matches = exact.search(db, source, self.spans, self.kinds, wanted, self.indexed, self.longer_than)
         found = Found(matches.hits)
         if stop := matches.stopped_at:
             found.remarks.append(
@@ -102,11 +104,15 @@ class Search:
             yield Found(remarks=["That exact phrase does not occur; these match its words."])
         elif auto and (signs := _REGEX_SIGNS.search(pattern) or _NAME.fullmatch(pattern)):
             as_text = exact.literal(pattern)
-            try:
-                yield self._exact(f"{as_text}|{pattern}" if signs.re is _REGEX_SIGNS else as_text)
-            except InputError as error:
+            if not _CLEARLY_REGEX.search(pattern):  # such as [ERROR], f(x) or `a || b`
                 yield self._exact(as_text)
-                yield Found(remarks=[f"{error} It was read as words."])
+            try:
+                if signs.re is _REGEX_SIGNS and not exact.matches_anything(pattern):
+                    yield self._exact(f"{pattern}|{as_text}")
+            except InputError as error:
+                yield Found(remarks=[f"{error} It was read as text."])
+            if _CLEARLY_REGEX.search(pattern):
+                yield self._exact(as_text)
             yield Found(remarks=["Nothing matches exactly; these match its words."])
         yield self._with_phrases_first(self._words(), phrases)
         yield self._exact(exact.literal(pattern))  # part of a word, or words that are too common to index

@@ -63,20 +63,22 @@ def pieces(
     db: Database, hits: Sequence[Hit], terms: Sequence[str] = (), *, said_only: bool = False
 ) -> Iterator[Piece | None]:
     """One for each hit, loaded as they are needed. None where the message has gone or is already shown."""
-    seen: set[tuple[int, int, int]] = set()
+    seen: set[object] = set()
     for at in range(0, len(hits), 24):
         batch = hits[at : at + 24]
         loaded = events.load(db, {hit.key for hit in batch if hit.kind != index.SUMMARY})
         for hit in batch:
-            if hit.kind == index.SUMMARY:
-                yield _summary_piece(db, hit, terms)
-            elif stored := loaded.get(hit.key):
-                piece = message_piece(stored, hit, said_only)
-                identity = (stored.entry, stored.time, piece.start)  # the same in every copy
-                yield piece if piece.text.strip() and identity not in seen else None
-                seen.add(identity)
-            else:
-                yield None
+            stored = loaded.get(hit.key) if hit.kind != index.SUMMARY else None
+            piece = message_piece(stored, hit, said_only) if stored else None
+            piece = _summary_piece(db, hit, terms) if hit.kind == index.SUMMARY else piece
+            identity = piece and (
+                stored and stored.entry,
+                piece.time,
+                piece.start,
+                piece.text,
+            )  # the same in every copy
+            yield piece if piece and piece.text.strip() and identity not in seen else None
+            seen.add(identity)
 
 
 def fill(offered: Iterator[Piece | None], room: Room, zone: tzinfo | None, most: int) -> tuple[str, int]:

@@ -38,7 +38,7 @@ class Reader:
 
     def summary(self, name: str) -> summaries.Summary | None:
         found = summaries.get(self.db, well_formed(name.strip()))
-        return found if found and self.scope.permits(found.span.high) else None
+        return found if found and all(map(self.scope.permits, found.span)) else None
 
     def span_of(self, name: str) -> Span:
         """The keys behind an id. A forbidden id gets the same answer as an absent one."""

@@ -8,7 +8,7 @@ from msgspec import Struct
 from lossless_claw.config import Settings
 from lossless_claw.store import events, sessions
 from lossless_claw.store.database import Database
-from lossless_claw.store.events import POSITION_BITS, Span
+from lossless_claw.store.events import Span
 from lossless_claw.store.sessions import Session
 
 
@@ -25,28 +25,24 @@ class Caller(Struct, rename="camel"):
 class Scope:
     sessions: list[Session]
     current: Session | None = None
+    only: int = 0  # the one session that the caller asked for, if any
+    opens_any_id: bool = False
 
     @cached_property
     def spans(self) -> list[Span]:
-        """What to search, in order of key. The part that a fork copied is searched once, in its origin."""
+        """What to search, in order of key. Others reach what a fork inherited only through its origin."""
         keys = {session.n: session.key for session in self.sessions}
         spans = []
         for session in sorted(self.sessions, key=lambda session: session.n):
-            copied = keys.get(session.origin, session.key) != session.key
-            first, last = (
-                session.inherited + 1 if copied else 1,
-                session.head if session.reach is None else session.reach,
-            )
-            if first <= last:
+            whole = session.key in (keys.get(session.origin), self.current and self.current.key)
+            first = 1 if whole else session.inherited + 1
+            last = session.head if session.reach is None else session.reach
+            if first <= last and self.only in (0, session.n):
                 spans.append(events.span(session.n, first, last))
         return spans
 
     def permits(self, key: int) -> bool:
-        own = self.current and self.current.n == key >> POSITION_BITS
-        return bool(own) or any(low <= key <= high for low, high in self.spans)
-
-    def only(self, number: int) -> "Scope":
-        return Scope([session for session in self.sessions if session.n == number])
+        return self.opens_any_id or any(low <= key <= high for low, high in self.spans)
 
 
 def _ancestors(db: Database, key: str) -> list[str] | None:
@@ -93,4 +89,4 @@ def scope_for(db: Database, settings: Settings, caller: Caller, *, wide: bool) -
 def operator_scope(db: Database, name: str | None) -> Scope:
     """For the command line, whose user can read the file anyway."""
     found = sessions.named(db, name) if name else sessions.recent(db)[::-1]
-    return Scope(found, found[-1] if found else None)
+    return Scope(found, found[-1] if found else None, opens_any_id=True)

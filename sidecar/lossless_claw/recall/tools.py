@@ -76,7 +76,7 @@ class Tools:
             )
             scope = scope_for(db, settings, caller, wide=request.all_conversations or names_ids)
             window = sessions.profile_of(scope.current).window if scope.current else 0
-            scope = scope.only(request.conversation_id) if request.conversation_id else scope
+            scope.only = request.conversation_id
             return work(Reader(db, settings, scope, room_for(window or SMALL_WINDOW, settings)))
 
         return await self._db.read(run)

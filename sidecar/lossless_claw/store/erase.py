@@ -20,7 +20,8 @@ def erase(db: Database, session: Session, within: Span, how: int) -> None:
         event = json.loads(db.unpack(body))
         session.messages -= event["type"] == "message"
         session.tokens -= tokens
-        if how == FORGOTTEN and (message := message_in(event)):
+        # An imported message may lack the id under which the host will offer it.
+        if (how == FORGOTTEN or session.source == "peer") and (message := message_in(event)):
             db.run("INSERT OR IGNORE INTO forgotten VALUES (?)", intake.digest(session, message, time_))
     tokens = "0" if how == FORGOTTEN else "tokens"
     db.run(

@@ -68,6 +68,7 @@ class _Intake:
         sql = "SELECT entry, events.key, time, hidden FROM json_each(?) JOIN events ON entry = value"
         for hashed, *twin in db.rows(sql, to_json(self.hashes)):
             self.twins[hashed].append(_Twin(*twin))
+        self.imported = [other.n for other in sessions.imported_as(db, session.id)] if session.adopting else []
         self.any_forgotten = db.value("SELECT 1 FROM forgotten LIMIT 1")
         self.rows: list[tuple[object, ...]] = []
         self.unindexed: list[Stored] = []
@@ -114,7 +115,11 @@ class _Intake:
     def _admit(self, stored: Stored, event: Json) -> int:
         """Count a message in, and return the bits that hide it."""
         session, message = self.session, stored.message
-        copies = [twin for twin in self.twins[stored.entry] if twin.time // 1000 == stored.time // 1000]
+        copies = [
+            twin
+            for twin in self.twins[stored.entry]
+            if twin.time // 1000 == stored.time // 1000 or twin.key >> events.POSITION_BITS in self.imported
+        ]
         if copies and not session.origin and not session.updated:
             self._find_origin(stored, copies)
         if copies and self.twin_in(session.origin, stored.entry):

@@ -36,6 +36,11 @@ class Summary(Struct):
     def span(self) -> events.Span:
         return events.span(self.session, self.first, self.last)
 
+    @property
+    def likeness(self) -> tuple[int, ...]:
+        """Equal for its copies in forks and rewinds."""
+        return self.since, self.until, self.messages, self.tokens, self.depth
+
     def line(self, zone: tzinfo | None) -> str:
         dates = f"{times.local(self.since, zone)} to {times.local(self.until, zone)}"
         return f"{self.id} depth {self.depth}, {dates}, {self.messages:,} messages ({self.model or 'no model'})"
@@ -77,10 +82,29 @@ def ending_in(db: Database, within: events.Span) -> Iterator[Summary]:
 def covering(db: Database, session: int, position: int) -> list[Summary]:
     """The leaf over a position, then the summaries above it."""
     where = "session = ? AND last >= ? AND +depth = 0 ORDER BY last LIMIT 1"
-    chain = [leaf for leaf in select(db, where, session, position) if leaf.first <= position]
-    while chain and chain[-1].parent and (parent := get(db, chain[-1].parent)):
+    leaves = [leaf for leaf in select(db, where, session, position) if leaf.first <= position]
+    return upwards(db, leaves[0]) if leaves else []
+
+
+def upwards(db: Database, summary: Summary) -> list[Summary]:
+    """A summary, and those condensed from it."""
+    chain = [summary]
+    while chain[-1].parent and (parent := get(db, chain[-1].parent)):
         chain.append(parent)
     return chain
+
+
+def written_twin(db: Database, summary: Summary) -> Summary | None:
+    """The same summary in a fork, a rewind or their origin, if a model has written it there."""
+    where = """session IN (SELECT other.n FROM sessions, sessions AS other WHERE sessions.n = ?
+        AND (other.n = sessions.origin OR other.origin IN (sessions.n, nullif(sessions.origin, 0))))
+        AND NOT due AND +model != '' AND (since, until, messages, tokens, +depth) = (?, ?, ?, ?, ?)"""
+    return next(iter(list(select(db, where, summary.session, *summary.likeness))), None)
+
+
+def delete_across(db: Database, session: int, position: int) -> None:
+    """Delete the summaries that reach across the end of this position."""
+    delete(db, [summary for summary in covering(db, session, position + 1) if summary.first <= position])
 
 
 def previous(db: Database, summary: Summary, floor: int) -> Summary | None:

@@ -33,4 +33,6 @@ def system(depth: int, target: int, instructions: list[str]) -> str:
 
 def user(text: str, previous: str) -> str:
     context = ["What came before, for context only. Do not repeat it.", wrap("summary", previous)] if previous else []
-    return "\n\n".join([*context, wrap("to summarise", text), "Write the summary now."])
+    return "\n\n".join(
+        [*context, wrap("to summarise", text), "Now summarise the record above, briefly, in its own language."]
+    )

@@ -11,6 +11,7 @@ from collections import Counter
 from functools import partial
 
 from lossless_claw import tokens
+from lossless_claw.errors import LcmError
 from lossless_claw.models.client import Failure, ModelError, Models
 from lossless_claw.store import ledger, sessions, summaries
 from lossless_claw.store.background import Background
@@ -29,7 +30,8 @@ class Summarizer:
     def __init__(self, db: Database, models: Models, background: Background) -> None:
         self._db, self._models, self._background = db, models, background
         self._jobs: dict[int, Job] = {}  # for sessions in use that may have work due, the latest last
-        self._writing: dict[str, int] = {}  # summary id to session
+        self._writing: dict[tuple[int, ...], int] = {}  # a summary's likeness, to its session
+        self._parts: dict[str, dict[str, str]] = {}  # by summary: what is paid for of one that is written in parts
         self._rejections: Counter[str] = Counter()
         self._successes_at_rejection: dict[str, int] = {}
         self._successes = 0
@@ -64,6 +66,8 @@ class Summarizer:
 
     async def _build(self, n: int) -> None:
         db, settings = self._db, self._models.settings
+        with db.write():  # there are some if `newSessionRetainDepth` was -1 and no longer is
+            summaries.delete_across(db, n, self._jobs[n].floor)
         while step := plan.next_step(db, job := self._jobs[n]):
             session = sessions.get(db, n)
             draft = Summary(summaries.name(session.id, *step), n, *step, instructions=job.instructions)
@@ -74,6 +78,8 @@ class Summarizer:
                     break
                 if current.revision == session.revision and summaries.fits_in(db, draft):
                     summaries.save(db, draft)
+                elif current.revision == session.revision and plan.next_step(db, job) == step:
+                    raise LcmError(f"The summaries of {session.key} do not fit together. Run `lcm verify`.")
         self._models.probe_again()  # new material is a good moment to see whether the model is back
         self._held.discard(n)
         self._pump()
@@ -87,10 +93,10 @@ class Summarizer:
             if not ready and n not in self._writing.values():
                 del self._jobs[n]
             for summary in sorted(ready, key=lambda summary: self._rejections[summary.id]):
-                if len(self._writing) >= (1 if self._models.is_failing() else PARALLEL):
+                if len(self._writing) >= (1 if self._models.is_strained() else PARALLEL):
                     return
-                if summary.id not in self._writing:
-                    self._writing[summary.id] = n
+                if summary.likeness not in self._writing:
+                    self._writing[summary.likeness] = n
                     self._background.start(f"write {next(self._numbers)}", partial(self._refine, summary, job))
 
     def _hold(self, n: int, seconds: float) -> None:
@@ -109,13 +115,13 @@ class Summarizer:
     async def _refine(self, summary: Summary, job: Job) -> None:
         db, owner, wait = self._db, self._background.owner, 5.0
         try:
-            if ledger.acquire(db, summary.id, owner):  # else another process is paying for it
+            if ledger.acquire(db, lease := str(summary.likeness), owner):  # else another process is paying for it
                 try:
                     wait = await self._rewrite(summary, job) if summaries.get(db, summary.id) == summary else 0
                 finally:
-                    await self._background.persist(partial(ledger.release, db, owner, summary.id))
+                    await self._background.persist(partial(ledger.release, db, owner, lease))
         finally:
-            del self._writing[summary.id]
+            del self._writing[summary.likeness]
             if wait:
                 self._hold(job.session, wait)
         self._pump()
@@ -123,6 +129,9 @@ class Summarizer:
     async def _rewrite(self, summary: Summary, job: Job) -> float:
         """Try each model in turn. Return 0 when done, or else the seconds until it is worth trying again."""
         db, models = self._db, self._models
+        if summary.model == summaries.STAND_IN and (twin := summaries.written_twin(db, summary)):
+            self._save(summary, twin.text, twin.model)
+            return 0
         if wait := models.capped(0.5 if summaries.newer_than(db, summary) > RECENT else 1):
             return wait
         routes = await models.routes("summary", job.model)
@@ -131,12 +140,13 @@ class Summarizer:
                 continue
             log.info("Summarizing chunk of %d messages (%d tokens)…", summary.messages, summary.tokens)
             try:
-                text = await writer.write(db, models, route, summary, job.floor, job.targets.of(summary))
+                text = await writer.write(db, models, route, summary, job, self._parts.setdefault(summary.id, {}))
             except ModelError as error:
                 if error.kind is Failure.REJECTED and self._give_up(summary.id):
                     summaries.mark_due(db, summary.id, due=False)
                 continue
             self._successes += 1
+            del self._parts[summary.id]
             await self._background.persist(partial(self._save, summary, text, route.name))
             return 0
         return max(0.05, min(map(models.pause, routes), default=300))

@@ -1,6 +1,7 @@
 """Having a model write one summary."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from lossless_claw import times, tokens
 from lossless_claw.config import Settings
@@ -10,6 +11,7 @@ from lossless_claw.store import events, summaries
 from lossless_claw.store.database import Database
 from lossless_claw.store.summaries import Summary
 from lossless_claw.summarize import pointers, prompts, source
+from lossless_claw.summarize.plan import Job
 
 PREVIOUS_SIZE = 500
 PROMPT_SIZE = 500
@@ -46,23 +48,33 @@ def batches(blocks: list[str], room: int) -> Iterator[str]:
         yield "\n\n".join(batch)
 
 
-async def write(db: Database, models: Models, route: Route, summary: Summary, floor: int, target: int) -> str:
-    """The summary's new text. Material that is too long for the model's window is summarised in parts."""
+def _check(text: str, part: str, system: str) -> None:
+    if len(text) >= len(part):
+        raise ModelError(Failure.REJECTED, "its summary was no shorter than the source")
+    if sum(len(line) for line in text.splitlines() if len(line) > 20 and line in system) > len(text) / 3:
+        raise ModelError(Failure.REJECTED, "it repeated its instructions")  # very small models do
+
+
+async def write(db: Database, models: Models, route: Route, summary: Summary, job: Job, done: dict[str, str]) -> str:
+    """The summary's new text.
+
+    Material that is too long for the model's window is summarised in parts, which `done` keeps between tries.
+    """
     settings = models.settings
-    blocks, previous = await db.read(material, summary, floor, settings)
+    blocks, previous = await db.read(material, summary, job.floor, settings)
     window = models.window(route)
-    target = min(target, window // 6)
+    target = min(job.targets.of(summary), window // 6)
     room = max(200, int((window - 2 * target - PROMPT_SIZE - PREVIOUS_SIZE) * 0.8))
     parts = await db.read(lambda _: list(batches(blocks, room)))
     share = max(40, target // max(1, len(parts)))
     system = prompts.system(summary.depth, share, [settings.custom_instructions, summary.instructions])
-    written: list[str] = []
     for part in parts:
-
-        def check(text: str, part: str = part) -> None:
-            if len(text) >= len(part):
-                raise ModelError(Failure.REJECTED, "its summary was no shorter than the source")
-
-        prompt = prompts.user(part, tokens.clip(written[-1], PREVIOUS_SIZE) if written else previous)
-        written.append(await models.complete(route, "summary", system, prompt, 2 * share + 300, check))
-    return "\n\n".join(written) + pointers.render(summary.pointers, target)
+        if len(parts) > 1 and tokens.size_of(part) <= 2 * share:
+            done[part] = part
+        if part not in done:
+            check = partial(_check, part=part, system=system)
+            done[part] = await models.complete(
+                route, "summary", system, prompts.user(part, previous), 2 * share + 300, check
+            )
+        previous = tokens.clip(done[part], PREVIOUS_SIZE)
+    return "\n\n".join(done[part] for part in parts) + pointers.render(summary.pointers, target)

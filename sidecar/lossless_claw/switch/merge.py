@@ -62,7 +62,7 @@ def finish(db: Database, live: Session) -> None:
         cleared = max((new for position, new in same.items() if position <= old.floor), default=0)
         if cleared > live.floor:
             live.floor = cleared
-            summaries.delete(db, [s for s in summaries.of_session(db, live.n) if s.first <= cleared < s.last])
+            summaries.delete_across(db, live.n, cleared)
             publications.publish(db, live, None)
 
         def place(leaf: summaries.Summary, same: dict[int, int] = same) -> list[int]:
