@@ -2,6 +2,7 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import type { Socket } from "node:net";
 import type { Json } from "./openclaw.ts";
+import { PYTHON_FIX } from "./python.ts";
 
 export class Timeout extends Error {}
 
@@ -43,13 +44,14 @@ export class Child {
       for (const line of lines) this.receive(line);
     });
     this.ended = new Promise<string>((resolve) => {
-      const fix = "Set LCM_PYTHON to a Python 3.11 or newer that has this package, or leave it unset.";
-      child.on("error", (error) => resolve(`Cannot run Python at ${python} (${error.message}). ${fix}`));
+      child.on("error", (error) => resolve(`Cannot run Python at ${python} (${error.message}). ${PYTHON_FIX}`));
       child.on("exit", async (code, signal) => {
         if (code) await new Promise((done) => setTimeout(done, 50)); // for the last of its standard error
         const last = errors.trim().split("\n").at(-1);
         resolve(
-          code ? `The sidecar on ${python} failed (${last}). ${fix}` : `The sidecar ended (${signal ?? "exit 0"}).`,
+          code
+            ? `The sidecar on ${python} failed (${last}). ${PYTHON_FIX}`
+            : `The sidecar ended (${signal ?? "exit 0"}).`,
         );
       });
     }).then((cause) => {

@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import path from "node:path";
 import { Host } from "./host.ts";
 import type { Api, Json } from "./openclaw.ts";
-import { findPython } from "./python.ts";
+import { findPython, PYTHON_FIX } from "./python.ts";
 import type { Shared } from "./shared.ts";
 
 const SLOW_MS = 180_000; // Python keeps its own, shorter deadlines
@@ -53,7 +53,7 @@ export function registerShellCommand(api: Api): void {
     const args = process.argv.slice(process.argv.indexOf("lcm", 2) + 1);
     const python = await findPython(new Host(api), console.error);
     const done = spawnSync(python, ["-P", "-m", "lossless_claw", ...args], { stdio: "inherit" });
-    if (done.error) console.error(`lcm: cannot run ${python} (${done.error.message}). Check LCM_PYTHON.`);
+    if (done.error) console.error(`lcm: cannot run ${python} (${done.error.message}). ${PYTHON_FIX}`);
     process.exitCode = done.status ?? 1;
   }
   api.registerCli(

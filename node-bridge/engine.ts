@@ -4,12 +4,12 @@ import { cutToFit } from "./fallback.ts";
 import { PLUGIN_ID } from "./host.ts";
 import { type Json, type Params, sdk } from "./openclaw.ts";
 import type { Shared } from "./shared.ts";
+import { FALLING_BACK } from "./sidecar.ts";
 import type { Reading, Session } from "./transcript.ts";
 
 const CATCH_UP_MS = 8000; // a longer history goes on being read while the turn runs on the host's own
 const COMPACT_MS = 160_000;
 const ONE_SHOT_SECONDS = 90;
-const FALLING_BACK = "The agent goes on with OpenClaw's own history, and the turns are stored afterwards.";
 
 interface Attempt {
   result: Json;

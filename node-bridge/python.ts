@@ -10,6 +10,9 @@ const NAMES = ["python3", "python3.13", "python3.12", "python3.11", "python"];
 // A service manager's PATH often lacks these.
 const FOLDERS = ["", "/usr/local/bin", "/opt/homebrew/bin", "/usr/bin", path.join(homedir(), ".local/bin")];
 
+export const PYTHON_FIX =
+  "Point LCM_PYTHON or the plugin's `python` setting at a Python that has this package, or unset both.";
+
 /** Runs scripts/environment.py. Undefined when this Python is absent or too old. */
 async function prepare(python: string, args: string[], onInstall: (what: string) => void): Promise<string | undefined> {
   const child = spawn(python, args, { stdio: ["ignore", "pipe", "pipe"], windowsHide: true });
@@ -32,8 +35,7 @@ export async function findPython(host: Host, onInstall: (what: string) => void):
   const script = path.join(checkout, "scripts", "environment.py");
   if (!existsSync(script)) {
     throw new Error(
-      "The plugin was copied without its Python half. Run `openclaw plugins install --link ./node-bridge` in the " +
-        "checkout, or `lcm setup` if you installed the Python package.",
+      "The plugin was copied without its Python half. Run `scripts/lcm setup` in the clone, or `lcm setup`.",
     );
   }
   const fallback = path.join(host.stateDir, "lossless-claw", "venv");

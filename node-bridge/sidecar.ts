@@ -8,6 +8,7 @@ const PROTOCOL = 1;
 const START_MS = 20_000;
 const CALL_MS = 10_000;
 const LONGEST_PAUSE_MS = 30_000;
+export const FALLING_BACK = "The agent goes on with OpenClaw's own history, and the turns are stored afterwards.";
 
 export class Sidecar {
   host: Host;
@@ -75,6 +76,7 @@ export class Sidecar {
       const settings = { config: api.pluginConfig ?? {}, stateDir, hostVersion: api.runtime.version };
       await child.call("initialize", { protocol: PROTOCOL, lastExit: this.lastExit, ...settings }, 3 * START_MS);
       const since = Date.now();
+      if (this.down?.until === Number.POSITIVE_INFINITY) this.host.log("info", "The Python environment is ready.");
       this.down = undefined;
       this.lastExit = "";
       void child.ended.then((cause) => this.crashed(started, cause, Date.now() - since));
@@ -82,6 +84,7 @@ export class Sidecar {
     } catch (error) {
       this.child = undefined;
       void child?.stop(1000);
+      this.complain(error, FALLING_BACK); // after a long install, no hook is waiting to say so
       this.pause((error as Error).message);
       throw error;
     } finally {

@@ -49,13 +49,13 @@ def install(folder: str, locks: "list[str]") -> None:
     pip = [interpreter(folder), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     steps = [
         ([sys.executable, "-m", "venv", folder], "On Debian and Ubuntu, install python3-venv."),
-        ([*pip, "-r", os.path.join(CHECKOUT, locks[-1])], "Check that pip can reach its package index."),
-        ([*pip, "--no-deps", "-e", CHECKOUT], "Check that pip can reach its package index."),
+        ([*pip, "-r", os.path.join(CHECKOUT, locks[-1])], "Run scripts/lcm from a shell where pip works."),
+        ([*pip, "--no-deps", "-e", CHECKOUT], "Run scripts/lcm from a shell where pip works."),
     ]
     for command, fix in steps:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         if done.returncode:
-            why = " ".join(done.stdout.decode(errors="replace").split())[-300:]
+            why = " ".join(done.stdout.decode(errors="replace").strip().splitlines()[-1:])
             sys.exit(f"Could not make the Python environment in {folder} ({why}). {fix}")
     for lock in locks:
         stamp(lock, CHECKOUT + "\n" + read(CHECKOUT, lock))

@@ -82,7 +82,7 @@ const scenarios = {
   },
   async "a copied plugin"() {
     fs.cpSync(bridge, path.join(state, "copy"), { recursive: true });
-    await fallsBack(await load({ rootDir: path.join(state, "copy") }), /install --link/);
+    await fallsBack(await load({ rootDir: path.join(state, "copy") }), /lcm setup/);
   },
   async "a damaged database"() {
     fs.writeFileSync(database, "not a database ".repeat(500));

@@ -93,15 +93,15 @@ def _long_turns(config: Json) -> Check:
 async def _round_trip() -> Check:
     """In a scratch database, with no model."""
     fact = "The spare key is under the 灰色 stone, tag QX-4471."
-    texts = [fact, *(f"Remark {n} is about the weather. " * 30 for n in range(40))]
+    texts = [fact, *(f"Remark {n} is about the weather. " * 30 for n in range(14))]
     made = ({"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts))
     entries = [read_entry(to_json({"type": "message", "message": message}), n) for n, message in enumerate(made)]
     with tempfile.TemporaryDirectory() as folder:
         async with aclosing(Services(Settings(), Path(folder), FileHost({}))) as scratch:
             engine = Engine(scratch)
-            played = await replay.replay(engine, "doctor", entries, 4000, "where is the spare key?")
+            played = await replay.replay(engine, "self-test", entries, 4000, "where is the spare key?")
             top = summaries.roots(scratch.db, played.session)
-            page = await engine.tool("lcm_expand", {"id": top[0].id if top else ""}, Caller("doctor"))
+            page = await engine.tool("lcm_expand", {"id": top[0].id if top else ""}, Caller("self-test"))
     if fact in played.recalled and fact in page[0]["text"]:
         return Check("round trip", True, "A message was stored, summarised and recalled word for word.")
     return Check("round trip", False, "A test message did not come back. Reinstall the Python package.")

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import lossless_claw
-from lossless_claw.config import PLUGIN_ID
+from lossless_claw.config import PLUGIN_ID, read_host_config
 from lossless_claw.errors import LcmError
+from lossless_claw.messages import field
 
 
 def shipped(name: str) -> Path:
@@ -29,25 +30,41 @@ def _must(*arguments: str) -> None:
         raise LcmError(f"`openclaw {' '.join(arguments)}` failed:\n{(done.stderr or done.stdout).strip()[-1500:]}")
 
 
+def _is_this_plugin(folder: Path) -> bool:
+    """Or was, before it was moved or uninstalled."""
+    manifest = folder / "openclaw.plugin.json"
+    return (
+        json.loads(manifest.read_bytes()).get("id") == PLUGIN_ID if manifest.exists() else folder.name == "node-bridge"
+    )
+
+
+def _install(folder: Path, state: Path) -> Path:
+    """Return the folder that OpenClaw will load."""
+    if ((copied := state / "extensions" / PLUGIN_ID) / "python.ts").exists():  # it was installed without --link
+        return Path(shutil.copytree(folder, copied, dirs_exist_ok=True))
+    if (folder / "index.ts").stat().st_nlink > 1:  # uv hard-links what it installs, and OpenClaw refuses such files
+        folder = Path(shutil.copytree(folder, state / PLUGIN_ID / "node-bridge", dirs_exist_ok=True))
+    linked = field(read_host_config(), "plugins", "load", "paths") or []
+    others = [path for path in linked if Path(path) == folder or not _is_this_plugin(Path(path).expanduser())]
+    if others != linked:  # an earlier link would win over this one
+        _must("config", "set", "plugins.load.paths", json.dumps(others))
+    asks = "--accept-capabilities" in _openclaw("plugins", "install", "--help").stdout
+    _must("plugins", "install", "--link", str(folder), *(["--force", "--accept-capabilities"] if asks else []))
+    return folder
+
+
 def link(state: Path) -> list[str]:
     """Return what was done."""
-    folder = shipped("node-bridge")
-    if (folder / "index.ts").stat().st_nlink > 1:  # uv hard-links what it installs, and OpenClaw refuses such files
-        shutil.rmtree(copy := state / "lossless-claw" / "node-bridge", ignore_errors=True)
-        folder = Path(shutil.copytree(folder, copy))
-    known = _openclaw("plugins", "install", "--help").stdout
-    _must(
-        "plugins",
-        "install",
-        "--link",
-        str(folder),
-        *(["--force", "--accept-capabilities"] if "--accept-cap" in known else []),
-    )
-    _must("config", "set", f"plugins.entries.{PLUGIN_ID}.config.python", json.dumps(sys.executable))
+    folder, python = _install(shipped("node-bridge"), state), f"plugins.entries.{PLUGIN_ID}.config.python"
+    if (folder.parent / "scripts" / "environment.py").exists():  # a checkout keeps its own environment up to date
+        _openclaw("config", "unset", python)
+    else:
+        _must("config", "set", python, json.dumps(sys.executable))
+    _must("plugins", "enable", PLUGIN_ID)  # uninstalling another plugin of this id leaves it disabled
     _must("config", "set", "plugins.slots.contextEngine", PLUGIN_ID)
     precheck = not _openclaw("config", "set", "agents.defaults.compaction.midTurnPrecheck.enabled", "true").returncode
     return [
-        f"Linked {folder}, which will run on {sys.executable}.",
+        f"OpenClaw will load {folder}.",
         "Turned on midTurnPrecheck, for long turns." if precheck else "This OpenClaw has no midTurnPrecheck.",
-        "Restart the gateway, then run `lcm doctor`.",
+        "Restart the gateway, send the agent a message, then run `lcm doctor`.",
     ]
