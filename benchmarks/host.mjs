@@ -4,6 +4,7 @@ import { execFileSync } from "node:child_process";
 import { createServer } from "node:http";
 import { registerHooks } from "node:module";
 import path from "node:path";
+import { DatabaseSync } from "node:sqlite";
 import { pathToFileURL } from "node:url";
 
 export const textOf = ({ content }) =>
@@ -20,37 +21,45 @@ export function descendants(pid = process.pid) {
 
 export const sidecar = () => descendants().find(({ args }) => args.endsWith("lossless_claw.rpc"));
 
-/** A transcript, kept as text so that a read pays for parsing. With `forgets`, what has been read is dropped. */
+// Transcripts are kept as the host keeps them: as text in SQLite, so that a read pays for parsing.
+const store = new DatabaseSync(":memory:");
+store.exec("CREATE TABLE lines (transcript INT, seq INT, line TEXT, PRIMARY KEY (transcript, seq))");
+const insert = store.prepare("INSERT INTO lines VALUES (?, ?, ?)");
+const select = store.prepare("SELECT line FROM lines WHERE transcript = ? AND seq >= ? AND seq < ? ORDER BY seq");
+
 class Transcript {
-  lines = [];
-  dropped = 0;
+  static count = 0;
+  number = ++Transcript.count;
+  length = 0;
   generation = 0;
   fence = Number.POSITIVE_INFINITY;
 
-  get length() {
-    return this.dropped + this.lines.length;
+  push(line) {
+    insert.run(this.number, this.length++, line);
   }
 
-  page({ cursor, maxEvents = 1000, maxBytes = 1e6 }, forgets) {
+  lines(from, to) {
+    return select.all(this.number, from, Math.min(to, this.length)).map(({ line }) => line);
+  }
+
+  page({ cursor, maxEvents = 1000, maxBytes = 1e6 }) {
     const [generation, from] = (cursor ?? `${this.generation}:0`).split(":").map(Number);
     if (generation !== this.generation) return { kind: "reset", cursor: `${this.generation}:0` };
     const end = Math.min(this.length, this.fence);
     if (from > end) throw Object.assign(new Error("fence crossed"), { name: "SessionTranscriptReadFenceError" });
-    if (forgets && from - this.dropped > 50_000) this.dropped += this.lines.splice(0, 40_000).length;
     const events = [];
     let [at, bytes] = [from, 0];
-    for (; at < end && events.length < maxEvents; at++) {
-      const line = this.lines[at - this.dropped];
+    for (const line of this.lines(from, Math.min(end, from + maxEvents))) {
       bytes += Buffer.byteLength(line);
       if (bytes > maxBytes) break;
-      events.push({ seq: at, event: JSON.parse(line) });
+      events.push({ seq: at++, event: JSON.parse(line) });
     }
     const required = at < end && !events.length ? { requiredBytes: bytes } : {};
     return { kind: "page", cursor: `${this.generation}:${at}`, events, hasMore: at < end, ...required };
   }
 
   visible() {
-    const events = this.lines.slice(0, this.fence).map((line) => JSON.parse(line));
+    const events = this.lines(0, this.fence).map((line) => JSON.parse(line));
     const entry = ({ id, parentId, timestamp, message }, at) => ({
       entryId: id,
       parentId,
@@ -73,7 +82,7 @@ const summarise = (prompt) =>
     .slice(0, 2800)
     .toWellFormed() || "Talk.";
 
-export async function loadHost(entry, { state, config = {}, window = 128_000, forgets = false, rootDir }) {
+export async function loadHost(entry, { state, config = {}, window = 128_000, rootDir }) {
   process.env.OPENCLAW_STATE_DIR = state;
   const transcripts = new Map();
   const host = { warnings: [], modelCalls: 0, modelMs: 0, delegated: 0, listeners: new Map() };
@@ -82,8 +91,7 @@ export async function loadHost(entry, { state, config = {}, window = 128_000, fo
     isIncognitoSessionKey: () => false,
     buildMemorySystemPromptAddition: () => undefined,
     delegateCompactionToRuntime: async () => ({ ok: true, compacted: ++host.delegated > 0 }),
-    readSessionTranscriptRawDelta: async (ask) =>
-      transcripts.get(ask.sessionId)?.page(ask, forgets) ?? { kind: "missing" },
+    readSessionTranscriptRawDelta: async (ask) => transcripts.get(ask.sessionId)?.page(ask) ?? { kind: "missing" },
     readVisibleSessionTranscriptMessageEntries: async ({ sessionId }) => transcripts.get(sessionId)?.visible() ?? [],
   };
   const url = `data:text/javascript,export const { ${Object.keys(globalThis.standInSdk)} } = globalThis.standInSdk;`;
@@ -160,7 +168,7 @@ export async function loadHost(entry, { state, config = {}, window = 128_000, fo
   host.session = (sessionId, sessionKey = `agent:main:${sessionId}`) => {
     const transcript = new Transcript();
     transcripts.set(sessionId, transcript);
-    transcript.lines.push(JSON.stringify({ type: "session", version: 4, id: sessionId }));
+    transcript.push(JSON.stringify({ type: "session", version: 4, id: sessionId }));
     const sessionTarget = { agentId: "main", sessionId, sessionKey, storePath: "sessions.sqlite" };
     const model = { provider: "mock", modelId: "mock", modelContextWindow: window, tokenBudget: window };
     const settings = (limits) => ({
@@ -193,7 +201,7 @@ export async function loadHost(entry, { state, config = {}, window = 128_000, fo
           timestamp,
           message,
         });
-        transcript.lines.push(line);
+        transcript.push(line);
         session.textBytes += Buffer.byteLength(textOf(message));
         session.recent.push([message, line.length]);
         recentBytes += line.length;

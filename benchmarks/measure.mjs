@@ -12,7 +12,7 @@ import { loadHost, sidecar, textOf } from "./host.mjs";
 const { entry, isPeer, kind, size, short, seed, state, python, vocabulary } = JSON.parse(process.argv[2]);
 const text = corpus(kind, seed, vocabulary);
 const config = isPeer ? { summaryModel: "mock/mock", summaryMaxCallsPerWindow: 1e6, bootstrapMaxTokens: 1e9 } : {};
-const host = await loadHost(entry, { state, config, forgets: !isPeer });
+const host = await loadHost(entry, { state, config });
 const figures = {};
 const lcm = async (...args) =>
   (await promisify(execFile)(python, ["-m", "lossless_claw", ...args], { maxBuffer: 2 ** 28 })).stdout;
@@ -63,6 +63,7 @@ const stored = short
   ? Array.from({ length: size / 50 }, (_, n) => history(`s${n}`, 50))
   : [history("long", size, [...old, ...recent])];
 const main = stored.at(-1);
+for (const session of stored.slice(0, -1)) session.recent.length = 0;
 globalThis.gc();
 const blocks = monitorEventLoopDelay({ resolution: 1 });
 blocks.enable();

@@ -87,7 +87,7 @@ def run_script(name: str, folder: str, **job: object) -> str:
     (state := Path(folder, "state")).mkdir()
     write_vocabulary(vocabulary := Path(folder, "words.json"))
     job |= {"state": state, "vocabulary": vocabulary, "python": sys.executable}
-    node = ["node", "--expose-gc", "--max-old-space-size=8000", str(ROOT / "benchmarks" / name)]
+    node = ["node", "--no-warnings", "--expose-gc", "--max-old-space-size=8000", str(ROOT / "benchmarks" / name)]
     return subprocess.run([*node, json.dumps(job, default=str)], stdout=subprocess.PIPE, check=True, text=True).stdout
 
 

@@ -50,7 +50,7 @@ lcm("wait");
 for (const [n, { transcript }] of sessions.entries()) {
   const child = spawn(python, ["-m", "lossless_claw", "export", `soak${n}`]);
   const exported = await Array.fromAsync(createInterface(child.stdout));
-  assert.deepEqual(exported.slice(1), transcript.lines.slice(1));
+  assert.deepEqual(exported.slice(1), transcript.lines(1, transcript.length));
 }
 lcm("verify");
 await host.stop();

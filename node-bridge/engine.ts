@@ -72,9 +72,10 @@ export class Engine {
   /** Always acknowledged: the transcript is the source, so a turn that we miss now is read later. */
   async commitTurn(params: Params) {
     const session = this.open(params);
+    const before = session.gained;
     this.finished = true;
     this.committed = await this.catchUp(session, { terminal: params.terminal?.entryId }).catch(() => false);
-    return { status: "committed" };
+    return { status: this.committed && session.gained === before ? "duplicate" : "committed" };
   }
 
   async maintain(params: Params) {

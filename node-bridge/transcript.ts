@@ -33,6 +33,8 @@ export interface Session {
   saved?: string;
   queue: Promise<unknown>;
   turns: number;
+  /** How many messages this process has had stored. */
+  gained: number;
   context?: { version: string; messages: Json[] };
 }
 
@@ -49,7 +51,7 @@ export class Transcripts {
   }
 
   session(target: Target, file?: string): Session {
-    const session = this.sessions.get(target.sessionId) ?? { target, queue: Promise.resolve(), turns: 0 };
+    const session = this.sessions.get(target.sessionId) ?? { target, queue: Promise.resolve(), turns: 0, gained: 0 };
     session.target = { ...session.target, ...Object.fromEntries(Object.entries(target).filter(([, value]) => value)) };
     session.file = file ?? session.file;
     this.sessions.delete(target.sessionId);
@@ -135,6 +137,7 @@ export class Transcripts {
       const lines = events.map(({ seq, event }) => [seq, JSON.stringify(event)]);
       const place = { saved, cursor: page.cursor ?? saved, more: page.hasMore ?? false };
       const reply = await this.sidecar.call("ingest", { ...session.target, ...reading, ...place, lines }, 60_000);
+      session.gained += reply.new ?? 0;
       if (!reply.stale && !page.hasMore) {
         session.saved = reply.cursor;
         return true;

@@ -174,6 +174,9 @@ const scenarios = {
     const before = structuredClone(given);
     assert.equal(textOf((await session.turn(say("next"))).context.messages.at(-1)), "re: aborted");
     assert.deepEqual(given, before);
+    session.append(say("twice"));
+    const commit = async () => (await session.hook("commitTurn", { terminal: { entryId: "s-8" } })).status;
+    assert.deepEqual([await commit(), await commit()], ["committed", "duplicate"]);
     assert.deepEqual(host.warnings, []);
   },
   async "a long first read beside a chat"() {
