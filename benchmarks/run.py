@@ -7,15 +7,19 @@ import argparse
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from contextlib import closing
 from pathlib import Path
 
 import tiktoken
 
 from lossless_claw import tokens
+from lossless_claw.store.database import Database
 
 ROOT = Path(__file__).resolve().parents[1]
 OURS = ROOT / "node-bridge/index.ts"
@@ -106,6 +110,25 @@ def measure(entry: Path, kind: str, size: int, seed: int, commands: bool) -> dic
         return figures | (time_commands(Path(folder, "state"), ids) if ids and commands else {})
 
 
+def floor() -> str:
+    """What no turn can do without: two round trips on the pipe, one commit, and counting what was said."""
+    said, command = (ROOT / "README.md").read_text("utf-8")[:800], [sys.executable, "-m", "lossless_claw.rpc"]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Database(Path(folder, "lcm.db"), create=True)) as db,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1, text=True) as child,
+    ):
+
+        def ping() -> None:
+            print('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', file=child.stdin)
+            child.stdout.readline()
+
+        parts = {"two round trips": lambda: (ping(), ping()), "a commit": lambda: db.remember("x", [said, time.time()])}
+        parts |= {"counting 800 characters": lambda: tokens.count(said)}
+        medians = {name: statistics.median(timeit.repeat(work, number=1, repeat=500)) for name, work in parts.items()}
+    return ", ".join(f"{name} {seconds * 1000:.2f} ms" for name, seconds in medians.items())
+
+
 def cell(value: object) -> str:
     return (
         f"{value:,.{0 if value >= 100 else 1 if value >= 3 else 2}f}" if isinstance(value, int | float) else str(value)
@@ -124,7 +147,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             print(run_script("soak.mjs", folder, entry=OURS, seed=options.seed))
         return
-    print(f"Seed {options.seed}. The peer's figures are in brackets.")
+    print(f"Seed {options.seed}. The peer's figures are in brackets. A turn's floor: {floor()}.")
     for kind in options.kinds:
         columns = []
         for size in options.sizes:

@@ -109,7 +109,8 @@ export class Engine {
 
   async compact(params: Params): Promise<Json> {
     const session = this.open(params);
-    const trigger = params.runtimeContext?.trigger ?? params.legacyParams?.trigger;
+    const assumed = params.compactionTarget === "budget" ? "overflow" : "manual";
+    const trigger = (params.runtimeContext ?? params.legacyParams)?.trigger ?? assumed;
     const request = { ...session.target, trigger, force: params.force, instructions: params.customInstructions };
     try {
       params.abortSignal?.throwIfAborted();

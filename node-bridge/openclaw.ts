@@ -40,6 +40,7 @@ export interface Params {
   citationsMode?: string;
   terminal?: { entryId: string };
   force?: boolean;
+  compactionTarget?: string;
   customInstructions?: string;
   abortSignal?: AbortSignal;
   runtimeSettings?: Json;
