@@ -22,7 +22,10 @@ const allowed = () => (figures.kills < KILLS ? ((figures.kills + 1) / KILLS) * M
 async function talk(session) {
   while (total() < MESSAGES) {
     await sleep(Math.random() * 200);
-    if (total() >= allowed()) continue;
+    if (total() >= allowed()) {
+      await session.hook("assemble", { messages: [], tokenBudget: 32_000 }); // only use restarts the sidecar
+      continue;
+    }
     const { context, waited } = await session.turn(text.turn(), { commit: Math.random() > 0.05 }); // a throw ends the run
     figures.turns++;
     figures.fellBack += !context.systemPromptAddition;
@@ -32,9 +35,10 @@ async function talk(session) {
 
 async function kill() {
   while (figures.kills < KILLS) {
-    await sleep(300 + Math.random() * 2400);
+    await sleep(200 + Math.random() * 1800);
     const pid = sidecar()?.pid;
     if (pid) figures.kills += process.kill(pid, "SIGKILL");
+    process.stderr.write(`\r${figures.kills} kills, ${total()} messages`);
   }
   for (let mark = 0.84; total() < MESSAGES; await sleep(200)) {
     if (total() > mark * MESSAGES && sidecar()) {

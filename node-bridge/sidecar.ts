@@ -44,6 +44,7 @@ export class Sidecar {
   recovered(): void {
     if (this.told.size) this.host.log("info", "Working again; what was missed has been stored.");
     this.told.clear();
+    this.failures = 0;
   }
 
   async stop(): Promise<void> {
@@ -75,11 +76,10 @@ export class Sidecar {
       const { api, stateDir } = this.host;
       const settings = { config: api.pluginConfig ?? {}, stateDir, hostVersion: api.runtime.version };
       await child.call("initialize", { protocol: PROTOCOL, lastExit: this.lastExit, ...settings }, 3 * START_MS);
-      const since = Date.now();
       if (this.down?.until === Number.POSITIVE_INFINITY) this.host.log("info", "The Python environment is ready.");
       this.down = undefined;
       this.lastExit = "";
-      void child.ended.then((cause) => this.crashed(started, cause, Date.now() - since));
+      void child.ended.then((cause) => this.crashed(started, cause));
       return child;
     } catch (error) {
       this.child = undefined;
@@ -92,12 +92,11 @@ export class Sidecar {
     }
   }
 
-  private crashed(child: Child, cause: string, uptimeMs: number): void {
+  private crashed(child: Child, cause: string): void {
     if (this.child !== child) return; // it was stopped
     this.child = this.down = undefined;
     this.lastExit = cause;
     this.complain(cause, "It restarts by itself, and nothing is lost.");
-    if (uptimeMs > 2000) this.failures = 0;
     if (this.failures < 3) this.failures++;
     else this.pause(cause);
   }

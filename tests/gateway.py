@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -68,7 +68,7 @@ class OpenClaw:
         self.env |= {"PATH": os.pathsep.join([str(Path(node()).parent), "/usr/bin", "/bin"])}
         self.env |= {"NODE_COMPILE_CACHE": str(ROOT / ".cache/node-compile")}
         self.process = self.socket = None
-        self.events = []
+        self.sockets, self.events = ExitStack(), []
         self.configure(merged(self._base(), config or {}))
 
     def _base(self):
@@ -145,8 +145,8 @@ class OpenClaw:
     def _connect(self):
         assert self.process.poll() is None, self.log.read_text()[-3000:]
         with suppress(Exception):
-            self.socket = connect(
-                f"ws://127.0.0.1:{self.port}", max_size=None, max_queue=None, proxy=None, ping_interval=None
+            self.socket = self.sockets.enter_context(
+                connect(f"ws://127.0.0.1:{self.port}", max_size=None, max_queue=None, proxy=None, ping_interval=None)
             )
             self.socket.recv(10)
             client = {"id": "gateway-client", "version": "0", "platform": sys.platform, "mode": "backend"}
@@ -163,7 +163,7 @@ class OpenClaw:
 
     def stop(self):
         if self.process:
-            self.socket.close()
+            self.sockets.close()
             self.process.terminate()
             try:
                 self.process.wait(40)

@@ -138,8 +138,9 @@ def is_sound(db: Database) -> bool:
 
 def check_newest(db: Database, within: Span) -> None:
     """An index that has lost rows raises no error by itself. Before "no matches", see that it has a known message."""
-    for stored in list(events.shown(db, within, newest_first=True, limit=2)):
-        terms = words.query_terms(replace_base64(searchable_text(stored), " ")[:400].rpartition(" ")[0])
+    for stored in list(events.shown(db, within, newest_first=True, limit=12)):
+        text = replace_base64(searchable_text(stored), " ")
+        terms = words.query_terms(text if len(text) < 400 else text[:400].rpartition(" ")[0])
         if terms and not postings(db, any_of(terms), Span(stored.key, stored.key)):
             raise apsw.CorruptError(f"fts5: {stored.id} is missing")
 
