@@ -17,6 +17,7 @@ KEY, MESSAGES, TURNS = "agent:main:long", 10_000, 25
 
 def median_turn(plugin: object, settings: dict[str, object]) -> float:
     provider = Provider()
+    provider.windows["main"] = 10**7  # the built-in engine summarises more than a window at once
     config = {"agents": {"defaults": {"model": {"primary": "mock/main"}}}}
     plugins = {"load": {"paths": [str(ROOT / "tests/host/probe")]}, "slots": {"memory": "probe"}}
     with tempfile.TemporaryDirectory() as home:
@@ -33,7 +34,8 @@ def median_turn(plugin: object, settings: dict[str, object]) -> float:
             times = []
             for turn in range(5 + TURNS):
                 start = time.perf_counter()
-                assert host.chat(KEY, filler(40)) == "ok"
+                reply = host.chat(KEY, "/compact" if turn == 1 else filler(40))
+                assert reply == "ok" or turn < 5, reply
                 times.append(time.perf_counter() - start)
                 asked = 0
                 while turn < 3 and asked < (asked := len(provider.requests)):  # the first turns take the history in

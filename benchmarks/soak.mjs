@@ -35,7 +35,8 @@ async function talk(session) {
 
 async function kill() {
   while (figures.kills < KILLS) {
-    await sleep(200 + Math.random() * 1800);
+    while (!sidecar()) await sleep(100);
+    await sleep(Math.random() * 2200);
     const pid = sidecar()?.pid;
     if (pid) figures.kills += process.kill(pid, "SIGKILL");
     process.stderr.write(`\r${figures.kills} kills, ${total()} messages`);

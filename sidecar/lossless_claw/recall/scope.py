@@ -79,10 +79,8 @@ def scope_for(db: Database, settings: Settings, caller: Caller, *, wide: bool) -
     while level := [child for child in sessions.children_of(db, level) if child.n not in found]:
         found |= {child.n: child for child in level}
     if wide and key and _may_widen(db, settings, key, caller.sender_is_owner):
-        others = (
-            sessions.select(db) if settings.recall_scope == "all" else sessions.of_agent(db, sessions.agent_of(key))
-        )
-        found |= {other.n: other for other in others if other.state != "deleted"}
+        others = sessions.outlines(db, None if settings.recall_scope == "all" else sessions.agent_of(key))
+        found = {other.n: other for other in others if other.state != "deleted"} | found
     return Scope([session for session in found.values() if session.state != "staged"], current)
 
 

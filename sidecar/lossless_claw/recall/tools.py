@@ -3,10 +3,11 @@
 import asyncio
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from lossless_claw.config import Settings
-from lossless_claw.errors import InputError, LcmError
+from lossless_claw.errors import InputError, LcmError, NotFoundError
 from lossless_claw.messages import Json, well_formed
 from lossless_claw.models.client import ModelError, Models
 from lossless_claw.recall import grep
@@ -69,15 +70,19 @@ class Tools:
         return [{"type": "text", "text": well_formed(text)}, *images]
 
     async def _read(self, caller: Caller, request: Scoped, work: Callable[[Reader], T]) -> T:
-        def run(db: Database) -> T:
-            settings = self._models.settings
-            names_ids = any(
-                getattr(request, name, None) for name in ("id", "summary_ids", "file_ids", "conversation_id")
-            )
-            scope = scope_for(db, settings, caller, wide=request.all_conversations or names_ids)
-            window = sessions.profile_of(scope.current).window if scope.current else 0
+        settings = self._models.settings
+
+        def within(db: Database, *, wide: bool) -> T:
+            scope = scope_for(db, settings, caller, wide=wide)
             scope.only = request.conversation_id
+            window = sessions.profile_of(scope.current).window if scope.current else 0
             return work(Reader(db, settings, scope, room_for(window or SMALL_WINDOW, settings)))
+
+        def run(db: Database) -> T:
+            if not (request.all_conversations or request.conversation_id):
+                with suppress(NotFoundError):  # an id from another session opens if that session could be searched
+                    return within(db, wide=False)
+            return within(db, wide=True)
 
         return await self._db.read(run)
 

@@ -138,8 +138,14 @@ def children_of(db: Database, parents: list[Session]) -> list[Session]:
     return select(db, where, to_json([parent.n for parent in parents]))
 
 
-def of_agent(db: Database, agent: str) -> list[Session]:
-    return select(db, "key > ? AND key < ?", f"agent:{agent}:", f"agent:{agent};")
+def outlines(db: Database, agent: str | None) -> list[Session]:
+    """An agent's sessions, or everyone's, with only the fields that say what of each can be recalled."""
+    keys = ("", "\U0010ffff") if agent is None else (f"agent:{agent}:", f"agent:{agent};")
+    sql = "SELECT n, key, state, head, origin, inherited, reach, unindexed FROM sessions WHERE +key >= ? AND +key < ?"
+    return [
+        Session(n, "", key, "", state, head=head, origin=origin, inherited=copied, reach=reach, unindexed=unindexed)
+        for n, key, state, head, origin, copied, reach, unindexed in db.rows(sql, *keys)
+    ]
 
 
 def imported_as(db: Database, session_id: str) -> list[Session]:
