@@ -18,7 +18,7 @@ KEY, MESSAGES, TURNS = "agent:main:long", 10_000, 25
 def median_turn(plugin: object, settings: dict[str, object]) -> float:
     provider = Provider()
     provider.windows["main"] = 10**7  # the built-in engine summarises more than a window at once
-    config = {"agents": {"defaults": {"model": {"primary": "mock/main"}}}}
+    config = {"agents": {"defaults": {"model": {"primary": "mock/main"}, "compaction": {"mode": "default"}}}}
     plugins = {"load": {"paths": [str(ROOT / "tests/host/probe")]}, "slots": {"memory": "probe"}}
     with tempfile.TemporaryDirectory() as home:
         host = OpenClaw(home, provider, config=config | {"plugins": plugins})
@@ -35,7 +35,7 @@ def median_turn(plugin: object, settings: dict[str, object]) -> float:
             for turn in range(5 + TURNS):
                 start = time.perf_counter()
                 reply = host.chat(KEY, "/compact" if turn == 1 else filler(40))
-                assert reply == "ok" or turn < 5, reply
+                assert reply == "ok" or turn < 5, host.log.read_text()[-3000:]
                 times.append(time.perf_counter() - start)
                 asked = 0
                 while turn < 3 and asked < (asked := len(provider.requests)):  # the first turns take the history in
