@@ -171,6 +171,11 @@ class OpenClaw:
                 self.process.kill()
                 self.process = None
 
+    def restart(self, extra):
+        self.stop()
+        self.configure(extra)
+        self.start()
+
     def _next(self, wanted):
         while True:
             for event in self.events:

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -365,10 +366,16 @@ def test_cron_runs_and_heartbeats(host):
 
 def test_a_config_reload_applies_and_a_login_goes_through_the_host(host, key):
     host.chat(key, "hello")
-    reloads = host.log.read_text().count("no effect: retiredKey")
-    entry = {"config": {"summaryModel": "login/main"}, "llm": {"allowModelOverride": True}}
-    host.configure({"plugins": {"entries": {"lossless-claw": entry}}})
-    until(lambda: host.chat(key, "reloaded?") and host.log.read_text().count("no effect: retiredKey") > reloads)
+    applied, deadline = "hot reload applied (plugins.entries.lossless-claw", time.monotonic() + 120
+    while applied not in host.log.read_text():  # the host refuses a reload while a plugin is at work
+        assert time.monotonic() < deadline
+        entry = {
+            "config": {"summaryModel": "login/main", "retiredKey": time.time()},
+            "llm": {"allowModelOverride": True},
+        }
+        host.configure({"plugins": {"entries": {"lossless-claw": entry}}})
+        with suppress(AssertionError):
+            until(lambda: applied in host.log.read_text(), 15)
     with_history(host, key)
     headers = str(host.provider.summaries[-1].headers)
     assert "login-token" in headers and "Python" not in headers and "litellm" not in headers
@@ -387,11 +394,10 @@ def test_an_idle_reset(host):
 
 
 def test_a_cli_back_end_is_recorded(host, key):
-    host.configure({"agents": {"defaults": {"model": {"primary": "probe-cli/any"}}}})
-    until(lambda: host.chat(f"agent:main:t{time.time_ns()}", "ready?") == "from the CLI")
-    assert host.chat(key, "the puffin") == "from the CLI"
-    host.configure({"agents": {"defaults": {"model": {"primary": "mock/small"}}}})
-    until(lambda: host.chat(f"agent:main:t{time.time_ns()}", "ready?") == "ok")
+    host.restart({"agents": {"defaults": {"model": {"primary": "probe-cli/any"}}}})
+    reply = host.chat(key, "the puffin")
+    host.restart({"agents": {"defaults": {"model": {"primary": "mock/small"}}}})
+    assert reply == "from the CLI"
     assert_stored(host, key)
     host.chat(f"{key}2", "look" + call("lcm_grep", pattern="puffin", allConversations=True))
     assert "the puffin" in host.last.results[0] and "from the CLI" in host.last.results[0]
@@ -401,15 +407,11 @@ def test_forget_then_a_fork_legacy_a_host_summary_and_a_restart(host, key):
     with_history(host, key)
     host.chat(key, "my pin is XYZZY-99" + call("lcm_grep", pattern="vault"))
     host.lcm("forget", "--matching", "xyzzy-99", "--yes")
-    host.stop()
-    host.configure({"plugins": {"slots": {"contextEngine": "legacy"}}})
-    host.start()
+    host.restart({"plugins": {"slots": {"contextEngine": "legacy"}}})
     host.chat(key, "said on legacy")
     host.chat(key, "/compact")
     assert any(event["type"] == "compaction" for event in host.transcript(key))
-    host.stop()
-    host.configure({"plugins": {"slots": {"contextEngine": "lossless-claw"}}})
-    host.start()
+    host.restart({"plugins": {"slots": {"contextEngine": "lossless-claw"}}})
     host.chat(key, "look" + call("lcm_grep", pattern="vault code"))
     assert (
         "said on legacy" in host.last.history
