@@ -51,7 +51,6 @@ async function kill() {
 
 await Promise.all([kill(), ...sessions.map(talk)]);
 for (let tries = 0; tries < 60 && JSON.parse(lcm("status", "--json")).messages < total(); tries++) await sleep(1000);
-lcm("wait");
 for (const [n, { transcript }] of sessions.entries()) {
   const child = spawn(python, ["-m", "lossless_claw", "export", `soak${n}`]);
   const exported = await Array.fromAsync(createInterface(child.stdout));
