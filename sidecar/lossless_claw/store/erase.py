@@ -57,9 +57,8 @@ def weights(db: Database, within: Span) -> list[tuple[int, int]]:
 
 def freed_per_byte(db: Database) -> float:
     """What erasing a stored byte gives back, with its share of the index and the vectors."""
-    derived = (
-        "SELECT total(pgsize) FROM dbstat WHERE aggregate AND name IN ('search_data', 'search_docsize', 'vectors')"
-    )
+    derived = """SELECT total(pgsize) FROM dbstat
+        WHERE aggregate = TRUE AND name IN ('search_data', 'search_docsize', 'vectors')"""
     return 1 + float(db.value(derived) / (1 + db.value("SELECT total(length(body)) FROM events")))
 
 
