@@ -16,8 +16,6 @@ import timeit
 from contextlib import closing
 from pathlib import Path
 
-import tiktoken
-
 from lossless_claw import tokens
 from lossless_claw.store.database import Database
 
@@ -49,9 +47,7 @@ ROWS = {
 
 def write_vocabulary(path: Path) -> None:
     """o200k lists its tokens roughly by frequency."""
-    tokens.encoder()
-    encoding = tiktoken.get_encoding("o200k_base")
-    found = [encoding.decode([n]) for n in range(199_000)]
+    found = [tokens.encoding().decode([n]) for n in range(199_000)]
     english = [word[1:] for word in found if re.fullmatch(" [a-z]{4,}", word)]
     common = re.findall(r"\w+", "the of and to a in is that it for was on with as I you we be this not")
     chinese = [word for word in found if re.fullmatch("[\u4e00-\u9fff]{1,3}", word)]

@@ -97,7 +97,8 @@ export class Child {
       const result = await this.handle(message.method, message.params);
       if (id !== undefined) this.send({ id, result });
     } catch (error) {
-      if (id !== undefined) this.send({ id, error: { code: -32000, message: String(error) } });
+      if (id !== undefined)
+        this.send({ id, error: { code: (error as Json).rpcCode ?? -32000, message: String(error) } });
     }
   }
 }

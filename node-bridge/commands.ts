@@ -35,10 +35,12 @@ export function registerTools(api: Api, shared: Shared): void {
 }
 
 export function registerChatCommands(api: Api, shared: Shared): void {
-  async function handler({ args, sessionId, sessionKey, isAuthorizedSender }: Json) {
+  async function handler({ args, sessionId, sessionKey, agentId, isAuthorizedSender }: Json) {
     if (!isAuthorizedSender) return { text: "Only an authorised sender can use this command." };
     if (sessionId)
-      await shared.transcripts.catchUp(shared.transcripts.session({ sessionId, sessionKey })).catch(() => false);
+      await shared.transcripts
+        .catchUp(shared.transcripts.session({ sessionId, sessionKey, agentId }))
+        .catch(() => false);
     const reply = shared.sidecar.call<string>("command", { text: args ?? "", sessionId, sessionKey }, SLOW_MS);
     return { text: await reply.catch((error: Error) => `lossless-claw: ${error.message}`) };
   }

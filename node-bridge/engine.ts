@@ -44,8 +44,8 @@ export class Engine {
       id: PLUGIN_ID,
       name: "Lossless Claw",
       ownsCompaction: true,
-      // A one-shot run exits without waiting for background maintenance.
-      turnMaintenanceMode: shared.isGateway ? "background" : "foreground",
+      // Background maintenance costs the host milliseconds to schedule, and a one-shot run exits without it.
+      turnMaintenanceMode: "foreground",
       transcriptSemantics: {
         currentTurnFence: "before-current-turn-entry-v1",
         turnAdvancementIdempotency: "atomic-idempotent-v1",
@@ -151,7 +151,9 @@ export class Engine {
       params.messages && !sessionFile && !params.terminal
         ? undefined
         : (params.tokenBudget ?? runtimeContext?.tokenBudget);
-    return this.shared.transcripts.session({ sessionId, sessionKey, window, model: modelOf(params) }, sessionFile);
+    const { agentId, storePath } = params.sessionTarget ?? {};
+    const target = { sessionId, sessionKey, agentId, storePath, window, model: modelOf(params) };
+    return this.shared.transcripts.session(target, sessionFile);
   }
 
   private begin(params: Params): Session {
@@ -225,6 +227,7 @@ export class Engine {
     const result = cutToFit(params);
     // As we own compaction, the host would never compact a session that we do not store.
     this.hostMustCompact = !stored && cutToFit({ ...params, tokenBudget: ask.budget * 0.8 }).isCut;
+    if (this.hostMustCompact && this.shared.isGateway) this.info.turnMaintenanceMode = "background";
     return {
       result: { ...result, systemPromptAddition: memory },
       slack: (ask.budget - result.estimatedTokens) / 1.3,

@@ -2,7 +2,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { homedir } from "node:os";
 import path from "node:path";
-import type { Api, Json, Level } from "./openclaw.ts";
+import { type Api, defaultAgent, type Json, type Level } from "./openclaw.ts";
 
 export const PLUGIN_ID = "lossless-claw";
 
@@ -39,7 +39,7 @@ export class Host {
       if (method === "hostConfig") return this.config();
       if (method === "hostLogin") return this.login(params.provider);
       if (method === "hostComplete") return this.complete(params);
-      throw new Error(`Method not found: ${method}`);
+      throw Object.assign(new Error(`Method not found: ${method}`), { rpcCode: -32601 });
     });
   }
 
@@ -47,9 +47,10 @@ export class Host {
     return this.api.runtime.config?.current?.() ?? this.api.config;
   }
 
-  private config(): Json {
+  private async config(): Promise<Json> {
     const cfg = this.current();
-    const chosen = this.api.runtime.modelConfig?.resolveDefaultModelForAgent({ cfg });
+    const agentId = cfg.agents?.defaults?.systemAgent?.agentId ?? (await defaultAgent(cfg)); // `complete` runs as it
+    const chosen = this.api.runtime.modelConfig?.resolveDefaultModelForAgent({ cfg, agentId });
     const providers = Object.entries<Json>(cfg.models?.providers ?? {}).map(([id, { apiKey: _, ...rest }]) => [
       id,
       rest,

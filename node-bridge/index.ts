@@ -17,6 +17,10 @@ export default {
     api.registerService({ id: PLUGIN_ID, start: () => shared.start(), stop: () => shared.stop() });
     registerTools(api, shared);
     registerChatCommands(api, shared);
+    // A sub-agent with `lightContext` is not announced to the engine.
+    api.on("subagent_spawned", (_, { requesterSessionKey: parentKey, childSessionKey: childKey }) =>
+      shared.tell(`child ${childKey}`, "prepareSubagentSpawn", { parentKey: parentKey ?? "", childKey }),
+    );
     api.on("session_end", async (event, context) => {
       const { sessionId, sessionKey, reason } = { ...context, ...event };
       if (reason === "deleted")

@@ -32,6 +32,7 @@ export interface Api {
 export interface Params {
   sessionId: string;
   sessionKey?: string;
+  sessionTarget?: { agentId?: string; storePath?: string };
   sessionFile?: string;
   messages?: Json[];
   prompt?: string;
@@ -69,4 +70,11 @@ export function sdk(): Promise<Sdk> {
     buildMemorySystemPromptAddition: core.buildMemorySystemPromptAddition,
   }));
   return loading;
+}
+
+/** Undefined in a fleet of agents that names none. */
+export function defaultAgent(config: Json): Promise<string | undefined> {
+  // @ts-expect-error: as above
+  const scopes = import("openclaw/plugin-sdk/agent-scope-runtime");
+  return scopes.then(({ resolveDefaultAgentId }) => resolveDefaultAgentId(config)).catch(() => undefined);
 }

@@ -37,8 +37,9 @@ export class Shared {
     this.unsubscribe?.();
     this.unsubscribe = this.sidecar.host.api.runtime.events?.onSessionTranscriptUpdate?.(({ target, message }) => {
       if (!target?.sessionId || message?.provider !== "openclaw") return;
-      const session = this.transcripts.session({ sessionId: target.sessionId, sessionKey: target.sessionKey });
-      this.transcripts.later(target.sessionId, () => this.transcripts.catchUp(session), 100);
+      const { sessionId, sessionKey, agentId } = target;
+      const session = this.transcripts.session({ sessionId, sessionKey, agentId });
+      this.transcripts.later(sessionId, () => this.transcripts.catchUp(session), 100);
     });
   }
 

@@ -2,16 +2,19 @@
 import { existsSync } from "node:fs";
 import { setImmediate as nextTick } from "node:timers/promises";
 import { type Json, sdk } from "./openclaw.ts";
+import { readBatch } from "./pages.ts";
 import type { Sidecar } from "./sidecar.ts";
 
-// Reading a page blocks the host, and storing it blocks the sidecar, so pages are small while others are talking.
-const PAGE = { alone: 192, shared: 12, bytes: 192_000 };
+// Storing a batch of events blocks the sidecar, so batches are small while others are talking.
+const BATCH = { alone: 1000, shared: 8 };
 const SESSIONS_KEPT = 200;
 const RETRY_MS = 2000;
 
 export interface Target {
   sessionId: string;
   sessionKey?: string;
+  agentId?: string;
+  storePath?: string;
   window?: number;
   model?: string;
 }
@@ -96,59 +99,40 @@ export class Transcripts {
 
   private async read(session: Session, reading: Reading): Promise<boolean> {
     const { readSessionTranscriptRawDelta: readPage } = await sdk();
-    let cursor = session.saved;
-    if (session.stored !== false && cursor === undefined) {
+    let saved = session.saved;
+    if (session.stored !== false && saved === undefined) {
       const opened = await this.sidecar.call("bootstrap", session.target);
       session.stored = opened.stored;
-      cursor = opened.cursor;
+      saved = opened.cursor;
     }
     if (!session.stored) return false;
     if (!readPage) return this.readFile(session);
-    let saved = cursor;
-    let maxBytes = PAGE.bytes;
-    for (let restarts = 0; restarts < 8; ) {
-      const { sessionId, sessionKey } = session.target;
+    const from = (cursor?: string) => {
+      const { sessionId, sessionKey, agentId, storePath } = session.target;
       const shared = this.lastTurn.sessionId !== sessionId && Date.now() - this.lastTurn.at < 3000;
-      const request = {
-        sessionId,
-        sessionKey,
-        cursor: cursor || undefined,
-        maxBytes,
-        maxEvents: shared ? PAGE.shared : PAGE.alone,
-      };
-      const page = await readPage(request).catch((error): Json => {
-        if (!cursor || !/Fence/.test(error?.name)) throw error;
-        return { kind: "reset" }; // our place is past the running turn's prompt
-      });
-      if (page.kind === "reset") {
-        [cursor, restarts] = [page.cursor, restarts + 1];
-        continue;
-      }
-      session.missing = page.kind === "missing";
-      if (session.missing && !reading.evenIfMissing) return true;
-      if (page.kind !== "page" && !session.missing) throw new Error(`The host's transcript is ${page.kind}.`);
-      const events: Json[] = page.events ?? [];
-      maxBytes = page.requiredBytes ?? PAGE.bytes;
-      if (!events.length && page.hasMore) {
-        restarts++;
-        continue;
-      }
-      if (!events.length && session.saved !== undefined && !reading.terminal) return true;
-      const lines = events.map(({ seq, event }) => [seq, JSON.stringify(event)]);
-      const place = { saved, cursor: page.cursor ?? saved, more: page.hasMore ?? false };
-      const reply = await this.sidecar.call("ingest", { ...session.target, ...reading, ...place, lines }, 60_000);
+      const most = shared ? BATCH.shared : BATCH.alone;
+      return readBatch(readPage, { sessionId, sessionKey, agentId, storePath }, cursor, most);
+    };
+    let batch = await from(saved);
+    for (let stale = 0; stale < 8; ) {
+      const { lines, cursor, more, missing } = batch;
+      session.missing = missing;
+      if (missing && !reading.evenIfMissing) return true;
+      if (!lines.length && session.saved !== undefined && !reading.terminal) return true;
+      const page = { ...session.target, ...reading, saved, cursor, more, lines };
+      // The next batch is read while the sidecar stores this one.
+      const [reply, next] = await Promise.all([
+        this.sidecar.call("ingest", page, 60_000),
+        more ? nextTick().then(() => from(cursor)) : undefined,
+      ]);
       session.gained += reply.new ?? 0;
-      if (!reply.stale && !page.hasMore) {
-        session.saved = reply.cursor;
-        return true;
-      }
-      [saved, cursor, restarts] = reply.stale
-        ? [reply.cursor, reply.cursor, restarts + 1]
-        : [reply.cursor, page.cursor, 0];
-      if (session.saved !== undefined) session.saved = saved;
-      await nextTick();
+      saved = reply.cursor;
+      if (session.saved !== undefined || !(reply.stale || next)) session.saved = saved;
+      if (reply.stale) [batch, stale] = [await from(saved), stale + 1];
+      else if (next) [batch, stale] = [next, 0];
+      else return true;
     }
-    throw new Error("The host's transcript kept changing while it was read.");
+    throw new Error("Another process is writing to this session.");
   }
 
   /** Hosts without the cursor keep a JSON Lines file, which the sidecar reads by itself. */

@@ -192,10 +192,10 @@ class Engine:
         return await self.services.tools.call(name, arguments, caller)
 
     def _stores(self, ref: Ref) -> bool:
-        return self.settings.stores(ref.session_key or ref.session_id)
+        return all(self.settings.stores(key or ref.session_id) for key in {ref.session_key, ref.key})
 
     def _open(self, ref: Ref, known: Session | None, entries: list[transcript.Entry]) -> Session:
-        key = ref.session_key or (known.key if known else ref.session_id)
+        key = known.key if known and ref.key in ("", sessions.GLOBAL) else ref.key or ref.session_id
         if known is None:
             return sessions.create(self.db, ref.session_id, key, "host")
         if known.source == "peer":
@@ -278,7 +278,7 @@ class Engine:
         return layouts.items_for(history, layouts.lay_out(history, squeezed), squeezed)
 
     def _recall(self, session: Session, view: View, prompt: str, room: int) -> Note | None:
-        asked = prompt.strip() and not messages.is_heartbeat_poll(as_message(prompt))
+        asked = prompt.strip() and not messages.is_wake(as_message(prompt))
         if not self.settings.auto_recall or view.layout.cut <= session.floor or not asked:
             return None
         earlier = " ".join(row.note.json for row in view.rows if row.note and row.position <= session.seen)

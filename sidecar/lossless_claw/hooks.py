@@ -2,14 +2,22 @@
 
 from msgspec import Struct
 
+from lossless_claw.store.sessions import GLOBAL
+
 PROTOCOL = 1
 
 
 class Ref(Struct, rename="camel", kw_only=True):
     session_id: str
     session_key: str = ""
+    agent_id: str = ""
     window: int = 0
     model: str = ""  # provider/model
+
+    @property
+    def key(self) -> str:
+        """With `session.scope` "global", every agent's session has that one key, so the agent is added."""
+        return f"agent:{self.agent_id}:global" if self.session_key == GLOBAL and self.agent_id else self.session_key
 
 
 class Page(Ref):

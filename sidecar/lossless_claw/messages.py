@@ -10,9 +10,13 @@ Json = dict[str, Any]
 
 RECALL_TOOLS = ("lcm_grep", "lcm_describe", "lcm_expand", "lcm_expand_query")
 _CALL_TYPES = ("toolCall", "tool_use", "toolUse", "functionCall")
-_HEARTBEAT_PROMPTS = ("[OpenClaw heartbeat poll]", "Read HEARTBEAT.md if it exists")
+_WAKE_PROMPTS = (
+    *(f"[OpenClaw {kind}]" for kind in ("heartbeat poll", "exec completion", "cron wake", "session event")),
+    "Read HEARTBEAT.md if it exists",
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BASE64_RUN = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{60,}={0,2}")
+_BASE64_BYTES = bytes(chr(code).isalnum() or chr(code) in "+/" for code in range(128)).ljust(256, b"\0")
 
 
 class Role(IntEnum):
@@ -47,8 +51,7 @@ def field(value: object, *path: str) -> Any:
     return value
 
 
-def to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 def json_bytes(text: str) -> bytes:
@@ -62,7 +65,7 @@ def well_formed(text: str) -> str:
 
 def blocks(message: Json) -> list[Json]:
     content = message.get("content")
-    if type(content) is list and {*map(type, content)} <= {dict}:
+    if type(content) is list and len(content) == 1 and type(content[0]) is dict:
         return content
     items = content if isinstance(content, list) else [content]
     return [b if isinstance(b, dict) else {"type": "text", "text": str(b)} for b in items if b is not None]
@@ -86,8 +89,10 @@ def prose(message: Json) -> str:
     """What was written, without thinking or tool calls."""
     if "content" not in message:  # a shell command that the user ran, or a summary by the host
         parts = [message.get(name) for name in ("command", "output", "summary")]
+    elif len(found := blocks(message)) == 1 and type(text := found[0].get("text")) is str:
+        return well_formed(text)
     else:
-        parts = [block.get("text") for block in blocks(message)]
+        parts = [block.get("text") for block in found]
     return well_formed("\n".join([part for part in parts if isinstance(part, str)]))
 
 
@@ -136,7 +141,8 @@ def replace_base64(text: str, filler: str | None = None) -> str:
         run = match[0]
         return run if not is_base64(run) else filler * len(run) if filler else "[encoded data]"
 
-    return _BASE64_RUN.sub(replace, text)
+    has_a_run = b"\1" * 60 in json_bytes(text).translate(_BASE64_BYTES)  # ten times quicker than the regex
+    return _BASE64_RUN.sub(replace, text) if has_a_run else text
 
 
 def sender(message: Json) -> str:
@@ -159,16 +165,25 @@ def is_from_guest(message: Json) -> bool:
     if message.get("role") != "user" or field(message, "provenance", "kind") not in (None, "external_user"):
         return False
     owner = field(meta, "senderIsOwner")
-    return not owner and (owner is False or bool(field(meta, "senderId"))) and not is_heartbeat_poll(message)
+    return not owner and (owner is False or bool(field(meta, "senderId"))) and not is_wake(message)
 
 
-def is_heartbeat_poll(message: Json) -> bool:
-    return message.get("role") == "user" and prose(message).startswith(_HEARTBEAT_PROMPTS)
+def is_wake(message: Json) -> bool:
+    """A prompt by the host itself, such as a heartbeat."""
+    return message.get("role") == "user" and prose(message).startswith(_WAKE_PROMPTS)
 
 
-def is_heartbeat_ack(message: Json) -> bool:
-    bare = [str(block.get("text")).strip(" \n.!*`") for block in blocks(message) if block.get("type") != "thinking"]
-    return message.get("role") == "assistant" and bare in (["HEARTBEAT_OK"], ["NO_REPLY"])
+def ends_idle_wake(message: Json) -> bool:
+    """A bare acknowledgement, or the result of the tool that some models give theirs with."""
+    if message.get("role") != "assistant":
+        return message.get("toolName") == "heartbeat_respond"
+    return prose(message).strip(" \n.!*`") in ("HEARTBEAT_OK", "NO_REPLY") and not tool_calls(message)
+
+
+def is_idle_step(message: Json) -> bool:
+    """Part of a wake in which nothing happens."""
+    calls = [(call.get("name"), arguments(call).get("notify")) for call in tool_calls(message)]
+    return calls == [("heartbeat_respond", False)] or ends_idle_wake(message) or is_host_context(message)
 
 
 def is_host_context(message: Json) -> bool:
@@ -193,5 +208,6 @@ def is_showable(message: Json) -> bool:
 
 def reported_tokens(message: Json) -> int:
     """The size of the request behind a reply, as the provider counted it."""
-    counts = [field(message, "usage", name) for name in ("input", "cacheRead", "cacheWrite")]
-    return sum(count for count in counts if isinstance(count, int))
+    if not isinstance(usage := message.get("usage"), dict):
+        return 0
+    return sum([count for name in ("input", "cacheRead", "cacheWrite") if isinstance(count := usage.get(name), int)])

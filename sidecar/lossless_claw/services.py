@@ -17,7 +17,9 @@ from lossless_claw.recall.meaning import Embedder
 from lossless_claw.recall.tools import Tools
 from lossless_claw.store import index
 from lossless_claw.store.background import Background
-from lossless_claw.store.database import FAILURES, Database, explain, locate
+from lossless_claw.store.database import Database
+from lossless_claw.store.failures import FAILURES, explain
+from lossless_claw.store.location import locate
 from lossless_claw.store.problems import Problems
 from lossless_claw.store.sessions import Session
 from lossless_claw.summarize.summarizer import Summarizer
@@ -46,6 +48,7 @@ class Services:
     def start(self) -> None:
         """Take up what a long-lived process looks after."""
         self.problems.begin()
+        self.db.checkpoint_in_background()
         if self._peer:
             self.background.start("switch", partial(self._switch, self._peer))
         self._reindex()

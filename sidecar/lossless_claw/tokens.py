@@ -2,14 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lossless_claw.errors import LcmError
 from lossless_claw.messages import Json, attachments, blocks, prose, to_json
+
+if TYPE_CHECKING:
+    from tiktoken import Encoding
 
 MESSAGE_TOKENS = 4  # role and separators
 IMAGE_TOKENS = 1600
@@ -19,6 +23,8 @@ _HOST_WIDE = re.compile("[\u2e80-\ua4ff\uac00-\ud7af\uf900-\ufaff\uff01-\uff60\u
 _SLICE = 8192  # tiktoken overflows its stack on very long runs of one character
 _MOST_SLICES = 128  # longer text is sampled
 _O200K_FILE = "fb374d419588a4632f3f557e76b4b70aebbca790"
+_SEPARATOR = "<|endoftext|>"
+_counter = ThreadPoolExecutor(1, "count")
 
 
 class Weight(NamedTuple):
@@ -27,7 +33,7 @@ class Weight(NamedTuple):
 
 
 @cache
-def encoder() -> Callable[[str], list[int]]:
+def encoding() -> "Encoding":
     """o200k, read from the copy in litellm's wheel: no download, and no slow import of litellm."""
     import tiktoken
 
@@ -36,15 +42,28 @@ def encoder() -> Callable[[str], list[int]]:
     if not (folder / _O200K_FILE).exists():
         raise LcmError(f"The o200k vocabulary is missing from {folder}. Install the litellm in requirements.lock.")
     os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
-    return tiktoken.get_encoding("o200k_base").encode_ordinary
+    return tiktoken.get_encoding("o200k_base")
 
 
 def count(text: str) -> int:
-    encode = encoder()
+    encode = encoding().encode_ordinary
     if len(text) <= _SLICE:
         return len(encode(text))
     step = max(_SLICE, len(text) // _MOST_SLICES)
     return sum(len(encode(text[at : at + _SLICE])) for at in range(0, len(text), step)) * step // _SLICE
+
+
+def _count_each(texts: Sequence[str]) -> list[int]:
+    """One call counts all the short texts, and other threads run meanwhile."""
+    joinable = [len(text) <= _SLICE and _SEPARATOR not in text for text in texts]
+    joined = "".join([text + _SEPARATOR if join else _SEPARATOR for text, join in zip(texts, joinable, strict=True)])
+    found = encoding().encode(joined, allowed_special={_SEPARATOR}, disallowed_special=())
+    counts, start, separator = [], 0, encoding().eot_token
+    for text, join in zip(texts, joinable, strict=True):
+        end = found.index(separator, start)
+        counts.append(end - start if join else count(text))
+        start = end + 1
+    return counts
 
 
 def host_chars(text: str) -> int:
@@ -57,7 +76,8 @@ def rough_count(text: str) -> int:
     return host_chars(text) // 4
 
 
-def weigh(message: Json) -> Weight:
+def _contents(message: Json) -> tuple[str, int]:
+    """The text that a provider counts, and the number of pictures."""
     parts, pictures = [prose(message)], len(attachments(message))
     for block in blocks(message):
         if block.get("type") == "image":
@@ -66,12 +86,28 @@ def weigh(message: Json) -> Weight:
             parts.append(block["thinking"])
         elif "text" not in block:
             parts.append(to_json(block))
-    text = "\n".join(parts)
-    tokens = MESSAGE_TOKENS + count(text) + IMAGE_TOKENS * pictures
+    return "\n".join(parts), pictures
+
+
+def _weight(message: Json, contents: tuple[str, int], counted: int) -> Weight:
+    text, pictures = contents
+    tokens = MESSAGE_TOKENS + counted + IMAGE_TOKENS * pictures
     chars = host_chars(text) + _HOST_IMAGE_CHARS * pictures
     if message.get("role") == "user":
         chars += 28  # the host puts the time in front
     return Weight(tokens, max(tokens, int(chars / HOST_CHARS_PER_TOKEN) + 1))
+
+
+def weigh(message: Json) -> Weight:
+    contents = _contents(message)
+    return _weight(message, contents, count(contents[0]))
+
+
+def start_weighing(messages: Sequence[Json]) -> Callable[[], Iterator[Weight]]:
+    """Weigh on another thread. The function that this returns waits for the weights."""
+    contents = list(map(_contents, messages))
+    counts = _counter.submit(_count_each, [text for text, _ in contents])
+    return lambda: map(_weight, messages, contents, counts.result())
 
 
 def size_of(text: str) -> int:

@@ -1,8 +1,9 @@
 """From text to search terms, the same way for what is stored and for what is asked."""
 
 import re
+import threading
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from operator import add
 
@@ -16,9 +17,9 @@ _PAIRED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff"
     "\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 )
-_RUN = re.compile(f"[{_PAIRED}]+")
+_RUN = re.compile(f"([{_PAIRED}]+)")
 _WORD = re.compile(r"[^\W_]+")
-_ASCII_GAPS = str.maketrans({code: " " for code in range(128) if not chr(code).isalnum()})
+_ASCII_GAPS = bytes(code if chr(code).isalnum() else 32 for code in range(256))
 _ACCENT = re.compile("[\u0300-\u036f]")
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _DIGEST = re.compile("[0-9a-f]{8,}")
@@ -54,23 +55,37 @@ def fold(text: str) -> str:
 def split(text: str) -> tuple[list[str], list[str]]:
     """The words of `text`, and its runs of paired script."""
     if text.isascii():
-        return text.translate(_ASCII_GAPS).split(), []
+        return text.encode().translate(_ASCII_GAPS).decode().split(), []
     text = fold(text)
-    return _WORD.findall(_RUN.sub(" ", text)), _RUN.findall(text)
+    parts = _RUN.split(text)
+    return _WORD.findall(" ".join(parts[::2])), parts[1::2]
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.stem: Callable[[str], str] = Stemmer.Stemmer("english", 0).stemWord  # which is not thread-safe
+
+
+_thread = _PerThread()
 
 
 def stem(word: str) -> str:
-    """The term for a lower-case word. A stemmer is not thread-safe, and is cheap to make."""
-    return str(Stemmer.Stemmer("english", 0).stemWord(_IRREGULAR.get(word, word))) if word.isalpha() else word
+    """The term for a lower-case word."""
+    return _thread.stem(_IRREGULAR.get(word, word)) if word.isalpha() else word
 
 
-@lru_cache(maxsize=60_000)
+@lru_cache(maxsize=20_000)
+def _term(word: str) -> str:
+    folded = word.casefold()
+    return "" if folded in STOP_WORDS else stem(folded)
+
+
 def word_terms(word: str) -> str:
     """The terms for a word, joined by spaces: its stem, and those of its camelCase or numbered parts."""
-    whole = word.casefold()
-    compound = word.isascii() and not word.isdigit() and not _DIGEST.fullmatch(whole)
-    forms = dict.fromkeys([whole, *map(str.lower, _PART.findall(word) if compound else ())])
-    return " ".join(stem(form) for form in forms if form not in STOP_WORDS)
+    parts = _PART.findall(word) if word.isascii() else ()
+    if len(parts) < 2 or _DIGEST.fullmatch(whole := word.lower()):
+        return _term(word)
+    return " ".join(["" if whole in STOP_WORDS else stem(whole), *map(_term, parts)])
 
 
 def pairs(run: str) -> list[str]:

@@ -14,7 +14,9 @@ import typer
 from lossless_claw import config
 from lossless_claw.config import Settings
 from lossless_claw.messages import Json
-from lossless_claw.store.database import FAILURES, Database, explain, locate
+from lossless_claw.store.database import Database
+from lossless_claw.store.failures import FAILURES, explain
+from lossless_claw.store.location import locate
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DbPath = Annotated[Path | None, typer.Option("--db", help="The database, in place of LCM_DATABASE_PATH.")]

@@ -13,7 +13,7 @@ from lossless_claw import config, messages, times
 from lossless_claw.cli.common import AsJson, DbPath, SessionName, Yes, explained, find, opened, progress, show, warn
 from lossless_claw.errors import InputError, StoreError
 from lossless_claw.store import events
-from lossless_claw.store.database import identify
+from lossless_claw.store.location import identify
 
 app = typer.Typer()
 PREVIEW = "Nothing was changed. Add --yes to do it."

@@ -21,7 +21,8 @@ from lossless_claw.models.host import Host
 from lossless_claw.models.routes import Route
 from lossless_claw.models.worker import Worker
 from lossless_claw.store import ledger
-from lossless_claw.store.database import FAILURES, Database
+from lossless_claw.store.database import Database
+from lossless_claw.store.failures import FAILURES
 from lossless_claw.store.problems import Problems
 
 THINKING_TOKENS = 4000

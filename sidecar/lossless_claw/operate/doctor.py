@@ -18,7 +18,7 @@ from lossless_claw.operate import replay, status
 from lossless_claw.recall.scope import Caller
 from lossless_claw.services import Services
 from lossless_claw.store import sessions, summaries
-from lossless_claw.store.database import FAILURES, explain
+from lossless_claw.store.failures import FAILURES, explain
 from lossless_claw.transcript import read_entry
 
 OLDEST_HOST, NEWEST_TESTED_HOST = (2026, 3, 7), (2026, 9, 6)

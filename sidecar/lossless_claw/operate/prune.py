@@ -12,8 +12,9 @@ from lossless_claw import config, times
 from lossless_claw.config import Settings
 from lossless_claw.errors import InputError
 from lossless_claw.store import erase, events, files, publications, sessions, summaries
-from lossless_claw.store.database import Database, create_private
+from lossless_claw.store.database import Database
 from lossless_claw.store.events import LAST_POSITION, PRUNED, Span
+from lossless_claw.store.location import create_private
 from lossless_claw.store.sessions import Session
 
 if TYPE_CHECKING:

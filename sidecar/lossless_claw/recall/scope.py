@@ -69,7 +69,7 @@ def _may_widen(db: Database, settings: Settings, key: str, is_owner: bool) -> bo
 def scope_for(db: Database, settings: Settings, caller: Caller, *, wide: bool) -> Scope:
     """A session's own history and its sub-agents'; with `wide`, as much more as the operator allows."""
     current = sessions.by_id(db, caller.session_id)
-    key = caller.session_key or (current.key if current else "")
+    key = (current.key if current else "") if caller.session_key in ("", sessions.GLOBAL) else caller.session_key
     found = {session.n: session for session in sessions.by_key(db, key) if session.state != "deleted"}
     current = current or next(reversed(found.values()), None)
     if current and (current.state in ("deleted", "staged") or current.key not in (key, current.id)):

@@ -107,7 +107,7 @@ class Server:
         settings, unknown = config.load(start.config)
         if unknown:
             log.warning("These settings have no effect: %s", ", ".join(unknown))
-        tokens.encoder()
+        tokens.encoding()
         services = Services(settings, Path(start.state_dir or config.state_dir()), BridgeHost(self.channel))
         services.start()
         if start.last_exit:
@@ -137,5 +137,6 @@ def _text(params: Json, name: str) -> str:
 
 
 def main() -> None:
-    sys.setswitchinterval(0.0002)  # a turn must not queue behind a search in another thread
+    sys.setswitchinterval(0.00005)  # a turn must not queue behind a search in another thread
+    gc.set_threshold(20_000)  # JSON makes many objects, and no cycles
     asyncio.run(Server().run())

@@ -8,7 +8,8 @@ from contextlib import suppress
 import apsw
 
 from lossless_claw.store import ledger
-from lossless_claw.store.database import FAILURES, Database
+from lossless_claw.store.database import Database
+from lossless_claw.store.failures import FAILURES
 
 
 class Background:

@@ -7,7 +7,9 @@ import apsw
 
 from lossless_claw import times
 from lossless_claw.errors import InputError, StoreError
-from lossless_claw.store.database import FAILURES, Database, create_private, explain, identify, open_unchanged
+from lossless_claw.store.database import Database
+from lossless_claw.store.failures import FAILURES, explain
+from lossless_claw.store.location import create_private, identify, open_unchanged
 from lossless_claw.store.schema import MIGRATIONS
 
 

@@ -1,12 +1,11 @@
-"""Opening the database, transactions, and what its errors mean."""
+"""A connection to the database: migrations, transactions, and work on other threads."""
 
 import asyncio
 import json
-import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -15,81 +14,13 @@ import zstandard
 
 from lossless_claw.errors import StoreError
 from lossless_claw.messages import json_bytes, to_json
+from lossless_claw.store.failures import explain
+from lossless_claw.store.location import create_private, identify
 from lossless_claw.store.schema import APPLICATION_ID, DICTIONARY, MIGRATIONS
 
 P = ParamSpec("P")
 T = TypeVar("T")
-FAILURES = (apsw.Error, zstandard.ZstdError)
-_PEER_TABLES = {"conversations", "messages", "message_parts", "summaries", "summary_parents", "context_items"}
-
-
-def explain(error: Exception, path: Path) -> StoreError:
-    match error:
-        case apsw.BusyError() | apsw.LockedError():
-            cause = "is locked by another process. Try again when that process has finished"
-        case apsw.FullError():
-            cause = "cannot grow: the disk is full. Free some space, or run `lcm prune`"
-        case apsw.NotADBError():
-            cause = "is damaged, or is not a SQLite file. Run `lcm restore`, or set LCM_DATABASE_PATH to another file"
-        case apsw.Error() if "fts5" in str(error):
-            cause = f"has a damaged search index ({error}). Run `lcm verify --reindex`"
-        case apsw.CorruptError() | zstandard.ZstdError():
-            cause = f"is damaged ({error}). Run `lcm verify`, then `lcm restore` if it confirms this"
-        case apsw.CantOpenError() | apsw.ReadOnlyError() | apsw.PermissionsError() | OSError():
-            cause = (
-                f"is not writable ({getattr(error, 'strerror', None) or error}). Let this user write to the file "
-                "and its folder (in Docker, check the volume's owner), or set LCM_DATABASE_PATH"
-            )
-        case apsw.IOError():
-            cause = f"could not be read or written ({error}). Check the disk and its free space"
-        case _:
-            cause = f"failed: {error}"
-    return StoreError(f"The database {path} {cause}.")
-
-
-def open_unchanged(path: Path) -> apsw.Connection:
-    """Read a file without leaving even a -wal or -shm file beside it."""
-    path = path.resolve()
-    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
-    connection = apsw.Connection(f"{path.as_uri()}?{mode}", flags=apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI)
-    connection.set_busy_timeout(2000)
-    return connection
-
-
-def identify(path: Path) -> str:
-    """One of: missing, empty, ours, peer, foreign."""
-    try:
-        if not path.exists():
-            return "missing"
-        if path.is_dir():
-            raise StoreError(f"The database path {path} is a folder. Name a file, such as {path / 'lcm.db'}.")
-        with closing(open_unchanged(path)) as connection:
-            application = connection.pragma("application_id")
-            if application == APPLICATION_ID:
-                return "ours"
-            tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_schema")}
-    except (apsw.Error, OSError) as error:
-        raise explain(error, path) from None
-    return "peer" if tables >= _PEER_TABLES else "foreign" if tables or application else "empty"
-
-
-def locate(path: Path) -> tuple[Path, Path | None]:
-    """Where our database is, and the peer's if that has the configured path."""
-    beside = path.with_name("lcm-py.db" if path.name != "lcm-py.db" else "lcm-py2.db")
-    kind = identify(path)
-    if kind == "peer":
-        return beside, path
-    return beside if kind in ("missing", "empty") and beside.exists() else path, None
-
-
-def create_private(path: Path) -> None:
-    """Never open a file that exists: closing it would drop this process's SQLite locks."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-    if path.stat().st_mode & 0o077:
-        with suppress(PermissionError):  # made in advance by another user, for a volume
-            path.chmod(0o600)
+CHECKPOINT_PAGES = 1000
 
 
 class Database:
@@ -97,6 +28,7 @@ class Database:
 
     def __init__(self, path: Path, *, create: bool = False, wait_ms: int = 10_000) -> None:
         self.path = path
+        self.cache: dict[str, Any] = {}  # of what this connection has written; a rollback empties it
         kind = identify(path)
         if kind == "missing" and not create:
             raise StoreError(
@@ -115,10 +47,11 @@ class Database:
         except (apsw.Error, OSError) as error:
             raise explain(error, path) from None
         dictionary = zstandard.ZstdCompressionDict(DICTIONARY, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
-        self._compress = zstandard.ZstdCompressor(1, dict_data=dictionary, write_checksum=True).compress
+        self._compress = zstandard.ZstdCompressor(3, dict_data=dictionary, write_checksum=True).compress
         self._decompress = zstandard.ZstdDecompressor(dictionary).decompress
-        self._threads: ThreadPoolExecutor | None = None
+        self._threads = ThreadPoolExecutor(3, "read")
         self._readers: dict[int, Database] = {}
+        self._checkpoint: Future[None] | None = None
 
     def _migrate(self) -> None:
         version = self.value("PRAGMA user_version")
@@ -140,8 +73,7 @@ class Database:
     def close(self) -> None:
         for reader in self._readers.values():
             reader.connection.interrupt()
-        if self._threads:
-            self._threads.shutdown(cancel_futures=True)
+        self._threads.shutdown(cancel_futures=True)
         for database in (*self._readers.values(), self):
             database.connection.close(force=True)
 
@@ -154,7 +86,8 @@ class Database:
     run = all
 
     def row(self, sql: str, *values: Any) -> Any:
-        return next(iter(self.all(sql, *values)), None)
+        rows = self.connection.execute(sql, values).fetchall()
+        return rows[0] if rows else None
 
     def value(self, sql: str, *values: Any) -> Any:
         return (self.row(sql, *values) or (None,))[0]
@@ -171,28 +104,49 @@ class Database:
         try:
             yield
             self.run("COMMIT")
-        finally:
+        except BaseException:
+            self.cache.clear()
             if self.connection.in_transaction:
                 self.run("ROLLBACK")
+            raise
 
-    def write(self) -> Any:
+    def write(self) -> AbstractContextManager[None]:
         """All or nothing. It joins a transaction that is already open."""
         return self._transaction("BEGIN IMMEDIATE")
 
-    def snapshot(self) -> Any:
+    def snapshot(self) -> AbstractContextManager[None]:
         return self._transaction("BEGIN")
 
     async def read(self, work: Callable[Concatenate["Database", P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run slow, read-only `work` on another thread's connection, so that turns do not wait for it."""
 
         def run() -> T:
-            reader = self._readers.get(threading.get_ident()) or Database(self.path)
-            self._readers[threading.get_ident()] = reader
+            reader = self._for_this_thread()
             with reader.snapshot():
                 return work(reader, *args, **kwargs)
 
-        self._threads = self._threads or ThreadPoolExecutor(3, "read")
         return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+
+    def _for_this_thread(self) -> "Database":
+        if threading.get_ident() not in self._readers:
+            self._readers[threading.get_ident()] = Database(self.path)
+        return self._readers[threading.get_ident()]
+
+    def checkpoint_in_background(self) -> None:
+        """Copy the log into the file on another thread, so that no commit waits for the disk."""
+
+        def copy(db: Database) -> None:
+            with suppress(apsw.Error):  # as with SQLite's own checkpoints: the next one makes up for it
+                db.connection.wal_checkpoint()
+
+        def committed(_: apsw.Connection, __: str, pages: int) -> int:
+            if pages > 8 * CHECKPOINT_PAGES:  # the log starts again only after a pause, and an import leaves none
+                copy(self)
+            elif pages > CHECKPOINT_PAGES and (self._checkpoint is None or self._checkpoint.done()):
+                self._checkpoint = self._threads.submit(lambda: copy(self._for_this_thread()))
+            return apsw.SQLITE_OK
+
+        self.connection.set_wal_hook(committed)
 
     def pack(self, line: str) -> bytes:
         return self._compress(json_bytes(line))

@@ -77,6 +77,11 @@ def whole(db: Database, within: Span, limit: int) -> list[Stored]:
     return list(_stored(db, where, *within, limit))[::-1]
 
 
+def newest(db: Database, within: Span, limit: int) -> list[Stored]:
+    """The last messages, newest first, whether they are shown or not."""
+    return list(_stored(db, "key BETWEEN ? AND ? AND role AND body NOTNULL ORDER BY key DESC LIMIT ?", *within, limit))
+
+
 def load(db: Database, keys: Iterable[int]) -> dict[int, Stored]:
     where = "key IN (SELECT value FROM json_each(?)) AND NOT hidden"
     return {stored.key: stored for stored in _stored(db, where, to_json(list(keys)))}

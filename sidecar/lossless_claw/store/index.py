@@ -5,13 +5,13 @@ rowids, and ranking needs nothing but the lists of rowids.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import apsw
 
 from lossless_claw import words
-from lossless_claw.messages import Json, Role, is_host_context, prose, replace_base64, sender, text_of, to_json
+from lossless_claw.messages import Role, is_host_context, prose, replace_base64, sender, text_of, to_json
 from lossless_claw.store import events, sessions
 from lossless_claw.store.database import Database
 from lossless_claw.store.events import Span, Stored
@@ -22,6 +22,8 @@ NUMBER_MASK = (1 << KEY_SHIFT - NUMBER_SHIFT) - 1
 USER, ASSISTANT, TOOL, SUMMARY = range(4)
 LENGTHS = (6, 10, 15, 22, 33, 50, 80, 130)  # distinct words, for each value of a rowid's last three bits
 ENCODED = "\ue000"  # the term for a passage of a message with base64, which is not indexed
+KNOWN_WORDS = 80_000
+Row = tuple[int, str]  # a passage's rowid and terms
 
 
 class Passage(NamedTuple):
@@ -46,43 +48,67 @@ def passages_of(stored: Stored) -> tuple[str, list[Passage]]:
     ]
 
 
-def _row(key: int, number: int, kind: int, text: str, vocabulary: set[str], extra: str = "") -> tuple[int, str]:
+class _Vocabulary(dict[str, str]):
+    """The terms of the words that this connection has lately put in the `words` table."""
+
+    def __init__(self) -> None:
+        self.unsaved: list[str] = []
+
+    def __missing__(self, word: str) -> str:
+        self.unsaved.append(word)
+        terms = self[word] = words.word_terms(word)
+        return terms
+
+
+def _vocabulary(db: Database) -> _Vocabulary:
+    version = db.value("PRAGMA schema_version")  # changes when any process rebuilds the index or restores a backup
+    if db.cache.get("schema") != version:
+        db.run("INSERT INTO search (search, rank) VALUES ('automerge', 0)")  # it works in bursts: see `_insert`
+    if db.cache.get("schema") != version or len(db.cache["words"]) > KNOWN_WORDS:
+        db.cache |= {"schema": version, "words": _Vocabulary()}
+    vocabulary: _Vocabulary = db.cache["words"]
+    return vocabulary
+
+
+def _row(key: int, number: int, kind: int, text: str, terms_of: Callable[[str], str] = words.word_terms) -> Row:
     found, runs = words.split(text)
     distinct = set(found)
-    vocabulary |= distinct
-    paired = set(words.pairs(" ".join(runs) + " ")) if runs else set()  # with a space, a pair is a run's first or last
-    length = min(7, bisect_left(LENGTHS, len(distinct) + len(paired) // 2))
-    terms = " ".join([*map(words.word_terms, distinct), *paired, extra])
+    paired = [pair for run in runs for pair in words.pairs(f"{run} ")]  # with the space, its last character too
+    length = min(7, bisect_left(LENGTHS, len(distinct) + (len(set(paired)) + len(runs)) // 2))
+    terms = " ".join([*map(terms_of, distinct), *paired])
     return key << KEY_SHIFT | number << NUMBER_SHIFT | kind << KIND_SHIFT | length, terms
 
 
 def rowid_for(key: int, number: int, kind: int, text: str) -> int:
-    return _row(key, number, kind, text, set())[0]
+    return _row(key, number, kind, text)[0]
 
 
-def _insert(db: Database, rows: list[tuple[int, str]], vocabulary: set[str]) -> None:
+def _insert(db: Database, rows: list[Row]) -> None:
+    """Each write does its own share of merging the index's segments, so that none pays for many."""
     db.connection.executemany("INSERT INTO search (rowid, terms) VALUES (?, ?)", rows)
-    db.run("INSERT OR IGNORE INTO words SELECT value FROM json_each(?)", to_json(list(vocabulary)).casefold())
+    pages = 4 + sum([len(terms) for _, terms in rows]) // 400
+    db.run("INSERT INTO search (search, rank) VALUES ('merge', ?)", pages)
 
 
-def _by(message: Json) -> str:
-    return " ".join(words.query_terms(sender(message))) if message.get("role") == "user" else ""
-
-
-def add(db: Database, messages: Iterable[Stored]) -> None:
-    rows: list[tuple[int, str]] = []
-    vocabulary: set[str] = set()
+def add(db: Database, messages: Sequence[Stored]) -> None:
+    if not messages:
+        return
+    rows, vocabulary = [], _vocabulary(db)
     for stored in messages:
         text, passages = passages_of(stored)
         plain = replace_base64(text, " ")
-        extra = _by(stored.message) + (f" {ENCODED}" if plain != text else "")
+        extra = f" {ENCODED}" if plain != text else ""
+        if stored.role == Role.USER and (name := sender(stored.message)):
+            extra = " ".join([extra, *words.query_terms(name)])
         for number, (start, end, kind) in enumerate(passages):
             if end < len(plain) and plain[end - 1 : end + 1].isalnum():
                 end += words.LONGEST_WORD  # a cut with no break nearby: index the word that it splits
             if (part := plain[start:end]).strip() or not number:
-                rows.append(_row(stored.key, number, kind, part, vocabulary, extra))
-    if rows:
-        _insert(db, rows, vocabulary)
+                rowid, terms = _row(stored.key, number, kind, part, vocabulary.__getitem__)
+                rows.append((rowid, terms + extra))
+    _insert(db, rows)
+    new, vocabulary.unsaved = to_json(sorted(map(str.casefold, vocabulary.unsaved))), []
+    db.run("INSERT OR IGNORE INTO words SELECT value FROM json_each(?)", new)
 
 
 def _rowids(within: Span) -> tuple[int, int]:
@@ -91,10 +117,10 @@ def _rowids(within: Span) -> tuple[int, int]:
 
 def put_summary(db: Database, key: int, depth: int, text: str) -> None:
     """A summary is filed under its last message, with its depth as the passage number."""
-    rowid, terms = _row(key, depth, SUMMARY, text, set())
+    rowid, terms = _row(key, depth, SUMMARY, text)
     db.run("DELETE FROM search WHERE rowid = ?", rowid | 7)
     if text:
-        db.run("INSERT INTO search (rowid, terms) VALUES (?, ?)", rowid | 7, terms)
+        _insert(db, [(rowid | 7, terms)])
 
 
 def remove(db: Database, within: Span) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lossless_claw import messages, times, tokens
 from lossless_claw.errors import StoreError
 from lossless_claw.messages import Json, Role, to_json
-from lossless_claw.store import events, index, publications, sessions, summaries
+from lossless_claw.store import branches, events, index, sessions
 from lossless_claw.store.database import Database
 from lossless_claw.store.events import ERASED, FORGOTTEN, LAST_POSITION, OFF_BRANCH, PRUNED, SIDE, UNSHOWABLE, Stored
 from lossless_claw.store.sessions import Session
@@ -25,9 +25,22 @@ class _Twin(NamedTuple):
     hidden: int
 
 
+class _Row(NamedTuple):
+    """Columns of `events`, and the message, which is empty for an event that is none."""
+
+    key: int
+    entry: int
+    parent: int | None  # None for the event before it
+    role: int
+    hidden: int
+    time: int
+    body: bytes | None
+    message: Json
+
+
 def entry_hash(session: Session, entry_id: str) -> int:
     """An id that is only a position says nothing about other sessions."""
-    if _EXPORTED.fullmatch(entry_id):
+    if entry_id.startswith("=") and _EXPORTED.fullmatch(entry_id):
         return int(entry_id[1:], 16) - 2**63
     return fingerprint(f"{session.id}{entry_id}" if entry_id.startswith("#") else entry_id)
 
@@ -70,47 +83,52 @@ class _Intake:
             self.twins[hashed].append(_Twin(*twin))
         self.imported = [other.n for other in sessions.imported_as(db, session.id)] if session.adopting else []
         self.any_forgotten = db.value("SELECT 1 FROM forgotten LIMIT 1")
-        self.rows: list[tuple[object, ...]] = []
+        self.rows: list[_Row] = []  # not yet written
         self.unindexed: list[Stored] = []
         self.new: list[Stored] = []
 
     def twin_in(self, session: int, hashed: int) -> _Twin | None:
-        return next((twin for twin in self.twins[hashed] if twin.key >> events.POSITION_BITS == session), None)
+        for twin in self.twins[hashed]:
+            if twin.key >> events.POSITION_BITS == session:
+                return twin
+        return None
 
     def flush(self) -> None:
-        if self.rows:
-            self.db.connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", self.rows)
-        index.add(self.db, self.unindexed)
-        self.rows, self.unindexed = [], []
+        """Tokens are counted on a second core while this one indexes."""
+        rows, self.rows, unindexed, self.unindexed = self.rows, [], self.unindexed, []
+        weights = tokens.start_weighing([row.message for row in rows])
+        index.add(self.db, unindexed)
+        values = []
+        for row, weight in zip(rows, weights(), strict=True):
+            values.append(row[:-1] + (weight if row.message else (0, 0)))
+            self.session.tokens += weight.tokens if row.message and row.body else 0
+        sql = f"INSERT INTO events ({', '.join(_Row._fields[:-1])}, tokens, size) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        self.db.connection.executemany(sql, values)
 
     def add(self, entry: Entry, hashed: int) -> None:
         session, event = self.session, entry.event
         if session.head == LAST_POSITION:
             raise StoreError(f"The session {session.key} has {LAST_POSITION:,} events, the limit. Start another.")
-        message, time = message_in(event), time_of(event) or session.updated or times.now()
+        message, time = message_in(event) or {}, time_of(event) or session.updated or times.now()
         aside = event.get("appendMode") == "side" and event["type"] != "leaf"
-        parent = session.tip if aside else self._follow(event)
-        position = session.head + 1
-        key = events.key_of(session.n, position)
-        hidden = OFF_BRANCH | SIDE if aside else 0
-        stored = Stored(key, Role.NONE, time, 0, 0, hashed, {})
-        if message is None:
-            hidden |= UNSHOWABLE
-        else:
-            stored = Stored(key, messages.role_of(message), time, *tokens.weigh(message), hashed, message)
-            hidden |= self._admit(stored, event)
+        parent = self._follow(event, aside)
+        key, role = events.key_of(session.n, session.head + 1), messages.role_of(message) if message else Role.NONE
+        hidden = self._admit(Stored(key, role, time, 0, 0, hashed, message), event) if message else UNSHOWABLE
+        hidden |= OFF_BRANCH | SIDE if aside else 0
         # After each tool call the host lists every tool result in the window again. Only the event's place is kept.
         line = to_json(event | {"data": {}}) if event.get("customType") == "openclaw.cache-ttl" else entry.line
         body = None if hidden & ERASED else self.db.pack(line)
         self.rows.append(
-            (key, hashed, None if parent == session.head else parent, stored.role, hidden, *stored[2:5], body)
+            _Row(key, hashed, None if parent == session.head else parent, role, hidden, time, body, message)
         )
         self.twins[hashed].append(_Twin(key, time, hidden))
-        session.head = position
+        session.head += 1
         if not aside:
-            session.tip, session.tip_entry = position, hashed
-        if event["type"] == "reset":
-            self._reset(event)
+            session.tip, session.tip_entry = session.head, hashed
+        if event["type"] == "reset" and not aside:
+            self.flush()
+            first_kept = position_of(self.db, session, event.get("firstKeptEntryId"))
+            branches.reset(self.db, session, first_kept, event.get("reason"))
 
     def _admit(self, stored: Stored, event: Json) -> int:
         """Count a message in, and return the bits that hide it."""
@@ -128,7 +146,7 @@ class _Intake:
         session.guest |= messages.is_from_guest(message)
         # A summary by the host matters only where the messages behind it are gone.
         showable = first if event["type"] == "compaction" else messages.is_showable(message)
-        hidden = 0 if showable and not (messages.is_heartbeat_ack(message) and self._hide_poll()) else UNSHOWABLE
+        hidden = 0 if showable and not (messages.ends_idle_wake(message) and self._hide_idle_wake()) else UNSHOWABLE
         for twin in copies:
             hidden |= twin.hidden & ERASED
         if self.any_forgotten:
@@ -141,8 +159,7 @@ class _Intake:
     def _count(self, stored: Stored, hidden: int, event: Json) -> None:
         session = self.session
         session.messages += event["type"] == "message"
-        session.tokens += stored.tokens
-        if stored.role == Role.ASSISTANT and stored.position > session.inherited:
+        if stored.role == Role.ASSISTANT and "usage" in stored.message and stored.position > session.inherited:
             cached = messages.field(stored.message, "usage", "cacheRead")
             session.reported += min(messages.reported_tokens(stored.message), 10**9)
             session.cached += min(cached, 10**9) if isinstance(cached, int) else 0
@@ -155,30 +172,22 @@ class _Intake:
         for row in self.db.all(
             f"{sql} RETURNING key, role, time, tokens, size, entry", self.db.pack(entry.line), known.key
         ):
-            self._count(Stored._make((*row, message_in(entry.event) or {})), known.hidden, entry.event)
+            stored = Stored._make((*row, message_in(entry.event) or {}))
+            self._count(stored, known.hidden, entry.event)
+            self.session.tokens += stored.tokens
         self.session.embedded = 0
         self.session.changed()
 
-    def _hide_poll(self) -> bool:
-        """Hide the heartbeat poll that a bare acknowledgement answers, if there is one."""
+    def _hide_idle_wake(self) -> bool:
+        """Hide the heartbeat or other wake that is now ending, if nothing was said or done in it."""
         self.flush()
-        last = list(events.shown(self.db, events.span(self.session.n), newest_first=True, limit=2))
-        poll = next((stored for stored in last if not messages.is_host_context(stored.message)), None)
-        if not poll or not messages.is_heartbeat_poll(poll.message):
-            return False
-        self._hide(poll.position - 1, UNSHOWABLE)
-        return True
-
-    def _hide(self, after: int, bit: int) -> None:
-        db, session = self.db, self.session
-        db.run(
-            "UPDATE events SET hidden = hidden | ? WHERE key BETWEEN ? AND ?", bit, *events.span(session.n, after + 1)
-        )
-        summaries.delete_after(db, session.n, after)
-        session.changed()
-        layout = publications.layout_of(db, session.n)
-        if layout and layout.cut > after:
-            publications.publish(db, session, None)
+        for stored in events.newest(self.db, events.span(self.session.n), 5):
+            if messages.is_wake(stored.message):
+                branches.hide_after(self.db, self.session, stored.position - 1, UNSHOWABLE)
+                return True
+            if not messages.is_idle_step(stored.message):
+                break
+        return False
 
     def _find_origin(self, first: Stored, copies: list[_Twin]) -> None:
         """A fork or a rewind opens with a copy of another session's entries."""
@@ -201,36 +210,21 @@ class _Intake:
                 before = events.span(origin.n, 1, (key & LAST_POSITION) - 1)
                 rewound.reach = before.high & LAST_POSITION if events.ends(db, before) else 0
 
-    def _follow(self, event: Json) -> int:
-        """The position of an event's parent. If that is not the tip, its branch becomes the live one."""
-        db, session = self.db, self.session
-        parent_id = event.get("targetId" if event["type"] == "leaf" else "parentId", ...)
+    def _follow(self, event: Json, aside: bool) -> int:
+        """The position of an event's parent. Unless the event is put aside, the parent's branch becomes the live one.
+
+        The host rewrites a transcript by putting a chain of copies aside, then naming its end in a `leaf` event.
+        """
+        db, session, is_leaf = self.db, self.session, event["type"] == "leaf"
+        parent_id = event.get("targetId" if is_leaf else "parentId", ...)
         if parent_id is ... or entry_hash(session, str(parent_id)) == session.tip_entry:
             return session.tip
         self.flush()
-        target = 0 if parent_id is None else position_of(db, session, parent_id)
-        if target is None or target < session.anchor or target == session.tip:
+        parent = 0 if parent_id is None else position_of(db, session, parent_id)
+        if parent is None or parent == session.tip:
             return session.tip
-        if event["type"] != "leaf" and (events.hidden_bits(db, events.key_of(session.n, target)) or 0) & SIDE:
+        if aside:
+            return parent
+        if not is_leaf and (events.hidden_bits(db, events.key_of(session.n, parent)) or 0) & SIDE:
             return session.tip
-        fork, path = target, []
-        sql = f"SELECT ifnull(parent, (key & {LAST_POSITION}) - 1) FROM events WHERE key = ? AND hidden & {OFF_BRANCH}"
-        while (earlier := db.value(sql, events.key_of(session.n, fork))) is not None:
-            path.append((events.key_of(session.n, fork),))
-            fork = earlier
-        if fork < session.anchor:
-            return session.tip
-        self._hide(fork, OFF_BRANCH)
-        db.connection.executemany(f"UPDATE events SET hidden = hidden & ~{OFF_BRANCH | SIDE} WHERE key = ?", path)
-        return target
-
-    def _reset(self, event: Json) -> None:
-        self.flush()
-        session = self.session
-        kept = position_of(self.db, session, event.get("firstKeptEntryId"))
-        session.anchor, session.focus = session.head, ""
-        session.floor = max(session.floor, kept - 1) if kept else session.head
-        if event.get("reason") == "reset":
-            session.base = session.floor
-        summaries.delete_after(self.db, session.n, session.floor)
-        publications.publish(self.db, session, None)
+        return parent if branches.switch_to(db, session, parent) else session.tip

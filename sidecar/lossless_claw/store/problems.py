@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lossless_claw import times
 from lossless_claw.messages import Json, well_formed
-from lossless_claw.store.database import create_private
+from lossless_claw.store.location import create_private
 
 FILE_BYTES = 16_384
 KEPT_MS = 86_400_000  # how long a problem is still listed after it has ended

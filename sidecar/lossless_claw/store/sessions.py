@@ -13,6 +13,8 @@ from lossless_claw.errors import NotFoundError
 from lossless_claw.messages import to_json, well_formed
 from lossless_claw.store.database import Database
 
+GLOBAL = "global"  # a session key that names no agent
+
 
 class Session(Struct):
     """Positions count the session's events from 1, in the order in which they were stored."""

@@ -12,7 +12,8 @@ from lossless_claw.config import Settings
 from lossless_claw.errors import StoreError
 from lossless_claw.messages import Json, to_json
 from lossless_claw.store import erase, events, intake, ledger, sessions, summaries
-from lossless_claw.store.database import FAILURES, Database, explain
+from lossless_claw.store.database import Database
+from lossless_claw.store.failures import FAILURES, explain
 from lossless_claw.store.files import Imported
 from lossless_claw.store.sessions import Session
 from lossless_claw.store.summaries import Summary

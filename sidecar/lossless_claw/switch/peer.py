@@ -11,7 +11,7 @@ from typing import Any
 
 from lossless_claw import times
 from lossless_claw.messages import Json
-from lossless_claw.store.database import open_unchanged
+from lossless_claw.store.location import open_unchanged
 
 _MESSAGE_FIELDS = {"modelApi": "api", "modelProvider": "provider", "modelId": "model"}
 _RESULT_FIELDS = ("toolCallId", "toolName", "isError")
