@@ -26,6 +26,10 @@ export class Host {
     return given ?? path.join(homedir(), ".openclaw");
   }
 
+  get isSelected(): boolean {
+    return this.current().plugins?.slots?.contextEngine === PLUGIN_ID;
+  }
+
   log(level: Level, text: string): void {
     try {
       this.api.logger[level]?.(`[LCM] ${text}`);

@@ -33,6 +33,8 @@ export class Shared {
     this.isGateway = true;
     this.transcripts.paused = false;
     void this.transcripts.repay();
+    // So that no turn waits for Python to start, or to install.
+    if (this.sidecar.host.isSelected) this.sidecar.call("ping", {}).catch(() => {});
     // Slash commands and their replies reach the transcript with no hook at all.
     this.unsubscribe?.();
     this.unsubscribe = this.sidecar.host.api.runtime.events?.onSessionTranscriptUpdate?.(({ target, message }) => {

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from lossless_claw import __version__, config
+from lossless_claw.host_config import PLUGIN_ID
 from lossless_claw.recall.requests import TOOLS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -35,7 +36,7 @@ def manifest() -> dict[str, Any]:
     meanings = {key: f"{meaning} Default: {default}.".replace("`", "") for key, default, meaning in rows}
     keys = [spec.encode_name for spec in msgspec.structs.fields(config.Settings)]
     return {
-        "id": config.PLUGIN_ID,
+        "id": PLUGIN_ID,
         "name": "Lossless Claw",
         "description": ABOUT,
         "version": __version__,

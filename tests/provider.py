@@ -162,6 +162,8 @@ class Provider:
 
     def answer(self, request):
         if request.path.endswith("/embeddings"):
+            if len(request.body["input"]) > 100:
+                return 400, "application/json", (), json.dumps({"error": {"message": "at most 100 in a batch"}})
             vectors = [[text.count(word) + 0.01 for word in ("cat", "kitten")] for text in request.body["input"]]
             data = [{"object": "embedding", "index": n, "embedding": [a + b, 1]} for n, (a, b) in enumerate(vectors)]
             return 200, "application/json", (), json.dumps({"object": "list", "data": data, "model": "e"})

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import closing
 
 import apsw
 import pytest
@@ -83,6 +84,33 @@ def test_settings_come_from_the_environment_then_the_hosts_file(tmp_path):
             config.load(bad, {})
 
 
+def test_the_hosts_home_includes_and_variables_lead_to_the_gateways_database(tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENCLAW_STATE_DIR")
+    monkeypatch.setenv("OPENCLAW_HOME", str(tmp_path))
+    (state := tmp_path / ".openclaw").mkdir()
+    (state / ".env").write_text(f"FOLDER={tmp_path}\n")
+    (state / "openclaw.json").write_text("{env: {NAME: 'mine'}, plugins: {$include: ['a.json5', 'b.json5']}}")
+    (state / "a.json5").write_text("{entries: {'lossless-claw': {config: {dbPath: '${FOLDER}/${NAME}.db'}}}}")
+    (state / "b.json5").write_text("{slots: {contextEngine: 'lossless-claw'}}")
+    lcm("import", EXAMPLE)
+    status = json.loads(lcm("status", "--json"))
+    assert (status["database"], status["selected"]) == (str(tmp_path / "mine.db"), True)
+    (state / "b.json5").write_text("{$include: 'b.json5'}")
+    assert "b.json5: it is included more than" in lcm("status", code=4)
+
+
+@pytest.mark.parametrize("table", ["search_data", "search_docsize", "words"])
+def test_reindexing_mends_a_damaged_page_of_the_index(tmp_path, table):
+    lcm("import", EXAMPLE)
+    with closing(apsw.Connection(str(tmp_path / "lcm.db"))) as connection:
+        page = connection.execute("SELECT max(pageno) FROM dbstat WHERE name = ? AND pagetype = 'leaf'", (table,)).get
+    whole = lcm("export")
+    with (tmp_path / "lcm.db").open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(bytes(4096))
+    assert "sound" in lcm("verify", "--reindex") and lcm("export") == whole and "HERON" in lcm("grep", "7741")
+
+
 async def test_verify_fails_when_a_summary_has_lost_a_source(rig):
     await rig.chat().talk(40)
     assert "sound" in lcm("verify") and "depth 0" in lcm("tree") and "agent:main:main" in lcm("sessions")
@@ -150,7 +178,7 @@ async def test_prune_by_pattern_and_by_size_and_retention(rig):
     lcm("prune", "--session", "agent:*:one", "--yes")
     assert (len(one.stored()), len(two.stored())) == (0, 1000)
     target = int(rig.db.bytes_used() * 0.8)
-    assert json.loads(lcm("prune", "--target-size", target, "--yes", "--json"))["bytes"] <= target
+    assert target * 0.9 < json.loads(lcm("prune", "--target-size", target, "--yes", "--json"))["bytes"] <= target
     assert 100 < len(two.stored()) < 1000
     await rig.restart(retentionDays=30)
     keep_trimmed(rig.services)

@@ -256,7 +256,7 @@ def test_a_deleted_session_is_not_recalled(host, key):
     assert "No matches" in host.last.results[0]
 
 
-@pytest.mark.parametrize("mode", ["isolated", "fork"])
+@pytest.mark.parametrize("mode", ["isolated", "fork", "light"])
 def test_a_sub_agent_has_the_tools_and_its_work_is_found_from_the_parent(host, key, mode):
     with_history(host, key)
     paid, first = len(host.provider.summaries), len(host.provider.requests)
@@ -267,7 +267,7 @@ def test_a_sub_agent_has_the_tools_and_its_work_is_found_from_the_parent(host, k
         + call("lcm_expand", id="$MSG")
     )
     task += call("lcm_expand_query", prompt="vault?") + "\n@@say I counted 41 narwhals"
-    host.chat(key, "delegate" + spawn(task=task, context=mode))
+    host.chat(key, "delegate" + spawn(task=task, **{"lightContext": True} if mode == "light" else {"context": mode}))
     until(lambda: "background task completed" in host.last.history)
     child = [r for r in host.provider.requests[first:] if "[Subagent Context]" in r.history and not r.is_ours][-1]
     assert ('kind="summary"' in child.history) == (mode == "fork")
@@ -426,6 +426,13 @@ def test_forget_then_a_fork_legacy_a_host_summary_and_a_restart(host, key):
     host.lcm("verify")
     host.call("sessions.delete", key=key)  # its transcript has a message that we rightly lack
     host.chat(key, "hello")
+
+
+def test_the_global_session_scope(host):
+    host.restart({"session": {"scope": "global"}})
+    for text in (FACT, "look" + call("lcm_grep", pattern="vault code")):
+        assert host.chat("global", text, agentId="main") == "ok"
+    assert FACT in host.last.results[-1] and "agent:main:global" in host.lcm("sessions")
 
 
 def test_one_shot_runs_get_their_summaries_and_leave_no_process(tmp_path, provider):

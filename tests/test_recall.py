@@ -307,7 +307,7 @@ async def test_a_litellm_embedding_model_works_and_word_search_serves_without_it
     host = ScriptedHost({"models": {"providers": {"mock": {"baseUrl": f"{provider.url}/v1"}}}})
     rig = make_rig(host=host, embeddingModel="mock/embed")
     chat = rig.chat()
-    chat.write(user("a kitten"), *(user(f"a dog {n}") for n in range(9)))
+    chat.write(user("a kitten"), *(user(f"a dog {n}") for n in range(9)), user("a long walk. " * 12_000))
     await chat.sync()
     await rig.idle()
     assert "a kitten" in await chat.grep("cat", limit=1), rig.problems()

@@ -11,7 +11,7 @@ from lossless_claw.errors import StoreError
 from lossless_claw.hooks import Page
 from lossless_claw.store import database, schema, sessions
 from lossless_claw.store.database import Database
-from rig import assistant, calls, filler, result, text, user
+from rig import assistant, calls, filler, result, text, tool_round, user
 
 
 async def test_redelivery_after_a_restart_and_a_compaction_stores_nothing_twice(rig):
@@ -57,6 +57,7 @@ async def test_signatures_unknown_fields_and_broken_unicode_survive_a_restart(ri
         [assistant("Compacted", provider="openclaw", model="gateway-injected")],
         [{"role": "custom", "content": "x", "excludeFromContext": True}],
         [user("[OpenClaw heartbeat poll]"), assistant("HEARTBEAT_OK")],
+        [user("[OpenClaw cron wake]"), *tool_round("ok", "heartbeat_respond", notify=False), assistant("NO_REPLY")],
     ],
 )
 async def test_rows_that_must_not_be_shown_are_stored_and_stay_out_of_the_context(rig, hidden):
@@ -81,6 +82,33 @@ async def test_a_rewritten_branch_replaces_the_old_one_and_can_be_switched_back(
     chat.event("leaf", targetId=old_end)
     assert text(await chat.assemble()) == "start\nold walrus\nold end"
     rig.check()
+
+
+async def test_a_chain_of_side_copies_replaces_the_end_once_a_leaf_names_it(rig):
+    chat = rig.chat()
+    poll = [user("[OpenClaw heartbeat poll]"), assistant("HEARTBEAT_OK")]
+    parent, *_ = chat.write(user("start"), assistant("long walrus"), *poll, user("end"))
+    for message in (assistant("cut walrus"), *poll, user("end")):
+        parent = chat.event("message", parentId=parent, appendMode="side", message=message)
+    assert text(await chat.assemble()) == "start\nlong walrus\nend"
+    chat.event("leaf", targetId=parent)
+    chat.write(assistant("after"))
+    assert text(await chat.assemble()) == "start\ncut walrus\nend\nafter"
+    chat.event("reset", appendMode="side", reason="reset")
+    assert len(await chat.assemble()) == 4
+    rig.check()
+
+
+async def test_inbound_images_are_copied_by_url_or_by_path_and_from_no_other_folder(rig, tmp_path):
+    (inbound := tmp_path / "media/inbound").mkdir(parents=True)
+    for path in (inbound / "a.png", tmp_path / "private.png"):
+        path.write_bytes(b"pixels")
+    names = ["media://inbound/a.png", inbound / "a.png", tmp_path / "private.png", "media://inbound/../../private.png"]
+    chat = rig.chat()
+    chat.write(*(user("see", __openclaw={"media": [{"url": str(n), "contentType": "image/png"}]}) for n in names))
+    await chat.sync()
+    (inbound / "a.png").unlink()
+    assert [len(await chat.blocks("lcm_expand", id=f"msg_1_{n}")) - 1 for n in (1, 2, 3, 4)] == [1, 1, 0, 0]
 
 
 async def test_abandoning_summarised_messages_drops_their_summaries(rig):

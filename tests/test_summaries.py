@@ -264,12 +264,14 @@ async def test_litellm_reaches_each_kind_of_provider_with_the_hosts_key(make_rig
         assert {summary.model for summary in chat.dag()} == {f"{name}/m"}, rig.problems()
         assert f"key-for-{name}" in f"{provider.requests[-1].headers} {provider.requests[-1].path}"
     assert ledger.spend(rig.db, today=True)["cost"] > 0
+    assert {request.body["store"] for request in provider.requests if "/responses" in request.path} == {False}
 
     route = (await rig.services.models.routes("summary", "o/m"))[0]
     faults = {
         client.Failure.RATE_LIMITED: Reply("key-for-o", status=429, headers=(("retry-after", "77"),)),
         client.Failure.REFUSED: Reply("bad key-for-o", status=401),
         client.Failure.TOO_LONG: Reply(TOO_LONG, status=400),
+        client.Failure.REJECTED: Reply("They began to", stop="content_filter"),
     }
     for kind, reply in faults.items():
         provider.summarise = lambda _, reply=reply: reply
@@ -277,6 +279,17 @@ async def test_litellm_reaches_each_kind_of_provider_with_the_hosts_key(make_rig
             await rig.services.models.complete(route, "summary", "Merge these", "text", 100)
         assert (failed.value.kind, failed.value.retry_after) == (kind, 77 * bool(reply.headers))
     assert b"key-for" not in rig.bytes_on_disk()
+
+
+async def test_a_providers_transport_settings_are_kept(make_rig):
+    providers = {
+        "bearer": {"api": "anthropic-messages", "baseUrl": "http://127.0.0.1:1/v1", "authHeader": True},
+        "proxied": {"baseUrl": "http://127.0.0.1:1", "request": {"proxy": {"mode": "env-proxy"}}},
+    }
+    models = make_rig(host=KeyHost({"models": {"providers": providers}})).services.models
+    (bearer,), (proxied,) = [await models.routes("summary", f"{name}/m") for name in providers]
+    assert bearer.litellm["extra_headers"] == {"Authorization": "Bearer key-for-bearer"}
+    assert proxied.litellm is None  # only the host can call it
 
 
 async def test_the_parts_of_a_summary_are_paid_for_once_however_often_the_last_fails(make_rig):

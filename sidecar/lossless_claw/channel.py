@@ -17,7 +17,7 @@ from lossless_claw.errors import InputError, LcmError
 from lossless_claw.messages import Json, json_bytes, to_json
 
 MAX_LINE_BYTES = 256 * 2**20
-INVALID_PARAMS, SERVER_ERROR = -32602, -32000
+INVALID_PARAMS, INTERNAL_ERROR, SERVER_ERROR = -32602, -32603, -32000
 Handler = Callable[..., Awaitable[Any]]
 log = logging.getLogger("lcm")
 
@@ -52,6 +52,9 @@ def _as_method(handler: Handler) -> Handler:
             return Success(await handler(*args, **kwargs))
         except LcmError as error:
             return Error(INVALID_PARAMS if isinstance(error, InputError) else SERVER_ERROR, str(error))
+        except Exception as error:
+            log.exception("A call failed")
+            return Error(INTERNAL_ERROR, f"Internal error: {error!r}")
 
     return method
 

@@ -12,11 +12,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec import Meta, Struct, field
 
-from lossless_claw import messages
 from lossless_claw.errors import ConfigError
-from lossless_claw.messages import Json
-
-PLUGIN_ID = "lossless-claw"
 
 Share = Annotated[float, Meta(gt=0, le=1, description="a number above 0, up to 1")]
 Count = Annotated[int, Meta(ge=0, description="a whole number, 0 or more")]
@@ -178,27 +174,5 @@ def load(config: Mapping[str, Any], env: Mapping[str, str] = os.environ) -> tupl
     return settings, [name for name in (*config, *(n for n in env if n.startswith("LCM_"))) if name not in known]
 
 
-def state_dir() -> Path:
-    return Path(os.environ.get("OPENCLAW_STATE_DIR") or "~/.openclaw").expanduser()
-
-
 def database_path(settings: Settings, state: Path) -> Path:
     return Path(settings.database_path).expanduser().absolute() if settings.database_path else state / "lcm.db"
-
-
-def read_host_config() -> Json:
-    """OpenClaw's own config file, for use outside the host."""
-    import pyjson5
-
-    path = Path(os.environ.get("OPENCLAW_CONFIG_PATH") or state_dir() / "openclaw.json").expanduser()
-    if not path.exists():
-        return {}
-    try:
-        return dict(pyjson5.decode(path.read_text("utf-8-sig")))
-    except (pyjson5.Json5Exception, ValueError, TypeError, OSError) as error:
-        reason = getattr(error, "message", error)
-        raise ConfigError(f"Cannot read {path}: {reason}. Check it with `openclaw config validate`.") from None
-
-
-def plugin_entry(host_config: Json) -> Json:
-    return messages.field(host_config, "plugins", "entries", PLUGIN_ID) or {}

@@ -155,8 +155,13 @@ def speaker(message: Json) -> str:
     """The role, with the sender's or the tool's name."""
     if message.get("role") == "toolResult":
         return well_formed(f"tool {message.get('toolName', '')}{' (error)' if message.get('isError') else ''}")
-    name = sender(message)
+    name = "another session" if is_relayed(message) else sender(message)
     return well_formed(f"{message.get('role')} {to_json(name)}" if name else str(message.get("role")))
+
+
+def is_relayed(message: Json) -> bool:
+    """A user-role message that the host passed on from another session."""
+    return "provenance" in message and field(message, "provenance", "kind") == "inter_session"
 
 
 def is_from_guest(message: Json) -> bool:

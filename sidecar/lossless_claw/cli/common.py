@@ -13,6 +13,7 @@ import typer
 
 from lossless_claw import config
 from lossless_claw.config import Settings
+from lossless_claw.host_config import plugin_entry, read_host_config, state_dir
 from lossless_claw.messages import Json
 from lossless_claw.store.database import Database
 from lossless_claw.store.failures import FAILURES, explain
@@ -57,9 +58,9 @@ class Place:
 
 
 def find(path: Path | None, *, look: bool = True) -> Place:
-    host_config = config.read_host_config()
-    settings, _ = config.load(config.plugin_entry(host_config).get("config") or {})
-    configured = path.absolute() if path else config.database_path(settings, config.state_dir())
+    host_config = read_host_config()
+    settings, _ = config.load(plugin_entry(host_config).get("config") or {})
+    configured = path.absolute() if path else config.database_path(settings, state_dir())
     return Place(settings, host_config, *(locate(configured) if look else (configured, None)))
 
 

@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from lossless_claw import config, messages, times
+from lossless_claw import messages, times
 from lossless_claw.cli.common import AsJson, DbPath, SessionName, Yes, explained, find, opened, progress, show, warn
 from lossless_claw.errors import InputError, StoreError
+from lossless_claw.host_config import state_dir
 from lossless_claw.store import events
 from lossless_claw.store.location import identify
 
@@ -50,7 +51,7 @@ def import_(
             if path in databases:
                 from lossless_claw.switch import importer
 
-                importer.import_peer(database, place.settings, path, config.state_dir(), result, advance)
+                importer.import_peer(database, place.settings, path, state_dir(), result, advance)
             else:
                 files.import_file(database, place.settings, path, result, advance)
     for problem in result.problems:

@@ -26,6 +26,7 @@ from lossless_claw.cli.common import (
     warn,
 )
 from lossless_claw.errors import InputError
+from lossless_claw.host_config import state_dir
 from lossless_claw.messages import Json
 from lossless_claw.store import sessions, summaries
 
@@ -44,7 +45,7 @@ def _with_services(place: Place, work: Callable[["Services"], Awaitable[T]]) -> 
 
     async def run() -> T:
         settings = msgspec.structs.replace(place.settings, database_path=str(place.path))
-        async with aclosing(Services(settings, config.state_dir(), FileHost(place.host_config))) as services:
+        async with aclosing(Services(settings, state_dir(), FileHost(place.host_config))) as services:
             return await work(services)
 
     with explained(place.path):
@@ -152,5 +153,5 @@ def setup(
     from lossless_claw.operate import setup as setting_up
 
     with progress("Setting up"):
-        lines = [str(setting_up.shipped("node-bridge"))] if print_plugin_path else setting_up.link(config.state_dir())
+        lines = [str(setting_up.shipped("node-bridge"))] if print_plugin_path else setting_up.link(state_dir())
     show(lines, "\n".join(lines), as_json)

@@ -78,6 +78,8 @@ def lay_out(history: History, budget: Budget) -> Layout:
     if history.task and tail < history.task.position < short:
         starts.add(history.task.position)
     bulky = positions(rows, lambda row: row.role == Role.TOOL and row.position < tail and row.size > REFERENCE_SIZE)
+    # The host stores its per-turn context only for models that sign their thinking over all that came before it.
+    binds_thinking = any(row.is_host_context for row in rows)
 
     def attempt(start: int, references: set[int], head_room: float) -> Layout:
         earlier = history.gap(history.floor + 1, start - 1) or any(root.last < start for root in history.roots)
@@ -86,7 +88,8 @@ def lay_out(history: History, budget: Budget) -> Layout:
         task = history.task if history.task and history.task.position <= cut else None
         if task and task.size > threshold * TASK_AT_MOST:
             references = references | {task.position}
-        return Layout(head, cut, task.position if task else 0, references, waiting=waiting)
+        unsigned = history.end if binds_thinking and (head or references) else 0
+        return Layout(head, cut, task.position if task else 0, references, unsigned, waiting=waiting)
 
     everything = positions([*rows, *filter(None, [history.task])], lambda row: row.role != Role.RECALL)
     head_room = threshold * HEAD_AT_MOST

@@ -23,10 +23,11 @@ class Item:
 class Row:
     """A stored message, with each form in which it can be shown."""
 
-    def __init__(self, stored: Stored, note: Item | None = None) -> None:
-        message = stored.message
-        self.key, self.position, self.role, self.size = stored.key, stored.position, stored.role, stored.size
-        self.whole = Item(message, (stored.tokens, stored.size))
+    def __init__(self, stored: Stored, note: Item | None = None, *, with_thinking: bool = True) -> None:
+        message = show.replayed(stored.message, with_thinking=with_thinking)
+        self.whole = Item(message, (stored.tokens, stored.size) if message == stored.message else None)
+        self.key, self.position, self.role, self.size = stored.key, stored.position, stored.role, self.whole.size
+        self.is_host_context = messages.is_host_context(message)
         self.note = note  # shown before it
         calls = messages.tool_calls(message) if self.role == Role.ASSISTANT else []
         self.calls = {str(call.get("id")): str(call.get("name")) for call in calls}

@@ -17,6 +17,7 @@ SYSTEM_PROMPT_ADDITION = (
     "number, path or quotation from one, or say that you do not remember, call lcm_grep with a question or keywords. "
     "lcm_expand returns the original text of any sum_ or msg_ id, and lcm_describe shows what an id covers."
 )
+RELAYED = "[Inter-session message]"
 _LANDMARK = re.compile(r"^[ \t]{0,4}(#{1,4} \S|(export |async |pub )*(class|def|function|fn|func|interface) )", re.M)
 
 
@@ -30,6 +31,17 @@ def gap(session: int, first: tuple[int, int], last: tuple[int, int], zone: tzinf
     ids = [events.message_id(events.key_of(session, position)) for position, _ in (first, last)]
     dates = [times.local(time, zone) for _, time in (first, last)]
     return wrap("omitted", f"{ids[0]} to {ids[1]} ({dates[0]} to {dates[1]}) are stored. Search them with lcm_grep.")
+
+
+def replayed(message: Json, *, with_thinking: bool) -> Json:
+    """The host makes these changes to its own history before it asks us, and not to what we give it."""
+    if messages.is_relayed(message) and not messages.prose(message).startswith(RELAYED):
+        mark = {"type": "text", "text": f"{RELAYED} isUser=false\nAnother session sent this. The user did not."}
+        return message | {"content": [mark, *messages.blocks(message)]}
+    if with_thinking or message.get("role") != "assistant":
+        return message
+    kept = [block for block in messages.blocks(message) if block.get("type") not in ("thinking", "redacted_thinking")]
+    return message | {"content": kept or [{"type": "text", "text": "[thinking left out]"}]}
 
 
 def opening() -> Json:

@@ -90,7 +90,10 @@ class View:
                 self.overgrown = True
                 return
         notes = {key: Item(as_message(text)) for key, text in publications.notes(db, new).items()}
-        self.rows += [Row(stored, notes.get(stored.key)) for stored in events.shown(db, new)]
+        self.rows += [
+            Row(stored, notes.get(stored.key), with_thinking=stored.position > self.layout.unsigned)
+            for stored in events.shown(db, new)
+        ]
         self.size, self.end = grown + size(notes.values()), session.head
 
     def items(self, end: int, whole: frozenset[int] = frozenset()) -> list[Item]:

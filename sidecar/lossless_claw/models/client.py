@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from enum import Enum
-from pathlib import Path
 
 from lossless_claw import tokens
-from lossless_claw.config import PLUGIN_ID, Settings
+from lossless_claw.config import Settings
 from lossless_claw.errors import ConfigError, LcmError
+from lossless_claw.host_config import PLUGIN_ID
 from lossless_claw.messages import Json, well_formed
 from lossless_claw.models import routes
 from lossless_claw.models.host import Host
@@ -27,7 +27,7 @@ from lossless_claw.store.problems import Problems
 
 THINKING_TOKENS = 4000
 _THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTALL)
-_EMBEDDING_PROVIDERS = {*routes.PROVIDERS, "azure", "bedrock", "cohere", "huggingface", "vertex_ai", "voyage"}
+EMBEDDED_AT_ONCE = 64  # Gemini takes 100, and litellm does not split a batch
 
 
 class Failure(Enum):
@@ -40,6 +40,16 @@ class Failure(Enum):
     TIMED_OUT = "timed out", 300
     UNAVAILABLE = "is unavailable", 120
     REJECTED = "gave no usable reply", 1800
+
+
+_BY_STATUS = {
+    **dict.fromkeys((400, 422), Failure.REJECTED),
+    **dict.fromkeys((401, 402, 403), Failure.REFUSED),
+    404: Failure.NOT_FOUND,
+    408: Failure.TIMED_OUT,
+    413: Failure.TOO_LONG,
+    429: Failure.RATE_LIMITED,
+}
 
 
 class ModelError(LcmError):
@@ -69,11 +79,8 @@ def _seconds(retry_after: str | None) -> float:
 def _error(reply: Json, route: Route) -> ModelError:
     """Failures are told apart by status and exception type, never by their text."""
     kinds, status = reply.get("kinds") or [], reply.get("status")
-    by_status = {401: Failure.REFUSED, 403: Failure.REFUSED, 404: Failure.NOT_FOUND, 408: Failure.TIMED_OUT}
-    by_status |= {413: Failure.TOO_LONG, 429: Failure.RATE_LIMITED, 400: Failure.REJECTED}
-    kind = (
-        Failure.TOO_LONG if "ContextWindowExceededError" in kinds else by_status.get(status or 0, Failure.UNAVAILABLE)
-    )
+    too_long = "ContextWindowExceededError" in kinds
+    kind = Failure.TOO_LONG if too_long else _BY_STATUS.get(status or 0, Failure.UNAVAILABLE)
     detail = str(reply["error"])
     if "LLM_COMPLETION_NOT_AUTHORIZED" in kinds:
         kind, detail = Failure.REFUSED, f"set plugins.entries.{PLUGIN_ID}.llm.allowModelOverride to true. {detail}"
@@ -152,6 +159,8 @@ class Models:
             if reply.get("stop") == "length":
                 health.thinks |= tokens.count(text) < most / 2  # the rest went on reasoning, not on rambling
                 raise ModelError(Failure.REJECTED, "it was cut off")
+            if reply.get("stop") in ("content_filter", "error"):
+                raise ModelError(Failure.REJECTED, f"the provider broke it off ({reply['stop']})")
             if not text:
                 raise ModelError(Failure.REJECTED, "it was empty, or only reasoning")
             if check:
@@ -225,18 +234,13 @@ class Models:
         return await self._talker.call("prices", {"model": route.name})
 
     async def embed(self, texts: list[str]) -> list[bytes]:
-        name, config = self.settings.embedding_model, await self.host.config()
-        owner, slash, model = name.partition("/")
-        route = Route(name, 0)
-        if Path(name).is_dir() or (slash and owner not in {*_EMBEDDING_PROVIDERS, *routes.providers_in(config)}):
-            arguments: Json = {"local": name}
-        else:
-            base = (routes.providers_in(config).get(owner) or {}).get("baseUrl")
-            key = (await self.host.login(owner if slash else "openai")).get("apiKey")
-            prefix = {"google": "gemini"}.get(owner, owner if owner in _EMBEDDING_PROVIDERS else "openai")
-            arguments = {"model": f"{prefix}/{model}" if slash else name, "api_key": key or (base and "none")}
-            route = Route(name, 0, litellm=(arguments := arguments | ({"api_base": base} if base else {})))
-        reply = await self._embedder.call("embed", {"texts": texts, **arguments})
-        if "error" in reply:
-            raise _error(reply, route)
-        return [base64.b64decode(vector) for vector in reply["vectors"]]
+        route = await routes.for_embedding(self.settings.embedding_model, self.host)
+        timeout = self.settings.summary_timeout_ms / 1000
+        arguments = route.litellm | {"timeout": timeout} if route.litellm else {"local": route.name}
+        vectors = []
+        for at in range(0, len(texts), EMBEDDED_AT_ONCE):
+            reply = await self._embedder.call("embed", {"texts": texts[at : at + EMBEDDED_AT_ONCE], **arguments})
+            if "error" in reply:
+                raise _error(reply, route)
+            vectors += [base64.b64decode(vector) for vector in reply["vectors"]]
+        return vectors

@@ -1,10 +1,12 @@
 """From a model's name to the way it is called: through litellm with a key, or else through the host."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from lossless_claw import messages
-from lossless_claw.config import PLUGIN_ID, Fallback, Settings, plugin_entry
+from lossless_claw.config import Fallback, Settings
 from lossless_claw.errors import ConfigError
+from lossless_claw.host_config import PLUGIN_ID, plugin_entry
 from lossless_claw.messages import Json
 from lossless_claw.models.host import FileHost, Host
 
@@ -19,6 +21,9 @@ _APIS = {
 PROVIDERS = {"google": "gemini", "ollama": "ollama_chat"} | {
     name: name for name in ("anthropic", "openai", "gemini", "openrouter", "groq", "mistral", "xai", "deepseek")
 }
+# Before any other slash stands the owner of a model on Hugging Face.
+_EMBEDDERS = {*PROVIDERS, "azure", "bedrock", "cohere", "fireworks_ai", "hosted_vllm", "huggingface", "infinity"}
+_EMBEDDERS |= {"jina_ai", "lm_studio", "nebius", "nvidia_nim", "together_ai", "vertex_ai", "voyage", "watsonx"}
 
 
 @dataclass(frozen=True)
@@ -87,27 +92,51 @@ def _check_allowed(name: str, config: Json) -> None:
             raise ConfigError(f"The model {name} is not in plugins.entries.{PLUGIN_ID}.llm.{policy}. Add it there.")
 
 
+def _arguments(prefix: str, model: str, entry: Json, key: str | None) -> Json:
+    """litellm's arguments for a provider as the host has it configured."""
+    arguments: Json = {"model": f"{prefix}/{model}", "api_key": key}
+    if base := str(entry.get("baseUrl") or "").rstrip("/"):
+        base = base.removesuffix("/v1") if prefix.startswith(("anthropic", "ollama")) else base
+        base += "/v1beta" if base.endswith("generativelanguage.googleapis.com") else ""
+        arguments |= {"api_base": base, "api_key": key or "none"}  # or this server would be sent OPENAI_API_KEY
+    headers = (entry.get("headers") or {}) | (messages.field(entry, "request", "headers") or {})
+    headers |= {"Authorization": f"Bearer {key}"} if key and entry.get("authHeader") else {}
+    if headers := {name: value for name, value in headers.items() if isinstance(value, str)}:
+        arguments["extra_headers"] = headers
+    return arguments | ({"store": False} if prefix == "openai/responses" else {})  # or the provider keeps a copy
+
+
+def _has_own_transport(entry: Json) -> bool:
+    """A proxy, TLS settings or a way of sending the key, which only the host applies."""
+    return bool({"auth", "proxy", "tls"} & set(entry.get("request") or ()))
+
+
 async def resolve(name: str, provider: str, host: Host, config: Json) -> Route:
     name = full_name(name, provider, config)
     _check_allowed(name, config)
     owner, _, model = name.partition("/")
     entry = providers_in(config).get(owner) or {}
     entry = entry | next((item for item in entry.get("models") or [] if item.get("id") == model), {})
-    api, base = entry.get("api"), str(entry.get("baseUrl") or "").rstrip("/")
+    api, base = entry.get("api"), entry.get("baseUrl")
     prefix = _APIS.get(api) if api else PROVIDERS.get(owner) or ("openai" if base else None)
-    login = await host.login(owner)
-    key = login.get("apiKey")
-    outside = isinstance(host, FileHost)
-    arguments: Json | None = None
-    if prefix and (login.get("mode") == "api-key" or (not key and (base or outside))):
-        arguments = {"model": f"{prefix}/{model}", "api_key": key}
-        if base:  # without a key of its own, litellm would send this server the one in OPENAI_API_KEY
-            base = base.removesuffix("/v1") if prefix in ("anthropic", "ollama_chat") else base
-            arguments |= {"api_base": base, "api_key": key or "none"}
-        headers = {name: value for name, value in (entry.get("headers") or {}).items() if isinstance(value, str)}
-        arguments |= {"extra_headers": headers} if headers else {}
-    elif outside and not entry:
-        arguments = {"model": name}
+    login, outside = await host.login(owner), isinstance(host, FileHost)
+    usable = login.get("mode") == "api-key" or (not login.get("apiKey") and (base or outside))
+    arguments: Json | None = {"model": name} if outside and not entry else None
+    if prefix and usable and not _has_own_transport(entry):
+        arguments = _arguments(prefix, model, entry, login.get("apiKey"))
     window = entry.get("contextTokens") or entry.get("contextWindow") or (8192 if owner == "ollama" else 128_000)
     is_default = name == default_model(config)
     return Route(name, window, bool(entry.get("reasoning")), arguments, is_default, entry.get("cost") or {})
+
+
+async def for_embedding(name: str, host: Host) -> Route:
+    """Without litellm's arguments for a local model: a folder, or a name on Hugging Face."""
+    owner, model = name.split("/", 1) if "/" in name else ("openai", name)
+    entry = providers_in(await host.config()).get(owner) or {}
+    if Path(name).is_dir() or not (entry or owner in _EMBEDDERS):
+        return Route(name, 0)
+    if messages.field(entry, "request", "proxy"):
+        raise ConfigError(f"cannot be called through the proxy that is set for {owner}")
+    prefix = "ollama" if entry.get("api") == "ollama" else owner if owner in _EMBEDDERS else "openai"
+    key = (await host.login(owner)).get("apiKey")
+    return Route(name, 0, litellm=_arguments({"google": "gemini"}.get(prefix, prefix), model, entry, key))

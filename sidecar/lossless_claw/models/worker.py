@@ -12,6 +12,8 @@ from lossless_claw.channel import Channel, claim_stdio
 from lossless_claw.messages import Json
 
 IDLE_SECONDS = 300
+# Or litellm fetches lists from GitHub.
+_OFFLINE = ("LITELLM_OFFLINE_MODE", "LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS")
 
 
 class Worker:
@@ -52,10 +54,11 @@ class Worker:
 
 
 def _litellm() -> Any:
-    os.environ |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "CRITICAL"}
+    os.environ |= dict.fromkeys(_OFFLINE, "True") | {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "CRITICAL"}
     import litellm
 
     litellm.suppress_debug_info = litellm.drop_params = True
+    litellm.DEFAULT_MAX_RETRIES = 0  # we back off ourselves, and its embedding calls ignore `max_retries`
     return litellm
 
 
@@ -72,16 +75,18 @@ async def complete(**arguments: Any) -> Json:
     litellm = await asyncio.to_thread(_litellm)
     try:
         response = await litellm.acompletion(**arguments, max_retries=0)
+        choice, usage = response.choices[0], getattr(response, "usage", None)
     except Exception as error:
         return _failure(error)
-    choice, usage = response.choices[0], getattr(response, "usage", None)
+    native = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
+    stop = "error" if native in ("error", "network_error") else choice.finish_reason  # litellm calls those "stop"
     counts = {
         "input": getattr(usage, "prompt_tokens", 0),
         "output": getattr(usage, "completion_tokens", 0),
         "cached": getattr(getattr(usage, "prompt_tokens_details", None), "cached_tokens", 0),
         "cost": response._hidden_params.get("response_cost"),
     }
-    return {"text": choice.message.content, "stop": choice.finish_reason, "usage": counts}
+    return {"text": choice.message.content, "stop": stop, "usage": counts}
 
 
 async def prices(model: str) -> Json:
@@ -104,7 +109,8 @@ async def embed(texts: list[str], local: str = "", **arguments: Any) -> Json:
         else:
             litellm = await asyncio.to_thread(_litellm)
             response = await litellm.aembedding(input=texts, **arguments, max_retries=0)
-            vectors = np.array([item["embedding"] for item in response.data], dtype=np.float32)
+            ordered = sorted(response.data, key=lambda item: item["index"])
+            vectors = np.array([item["embedding"] for item in ordered], dtype=np.float32)
     except Exception as error:
         return _failure(error)
     scaled = vectors / (np.abs(vectors).max(axis=1, keepdims=True) + 1e-9) * 127

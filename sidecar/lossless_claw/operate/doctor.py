@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lossless_claw import messages, times
-from lossless_claw.config import PLUGIN_ID, Settings, plugin_entry
+from lossless_claw.config import Settings
 from lossless_claw.engine import Engine
 from lossless_claw.errors import LcmError
+from lossless_claw.host_config import PLUGIN_ID, plugin_entry
 from lossless_claw.messages import RECALL_TOOLS, Json, to_json
 from lossless_claw.models import routes
 from lossless_claw.models.host import FileHost
@@ -74,13 +75,15 @@ async def _model(services: Services, config: Json, session_model: str) -> Check:
 def _tools(config: Json, offered: bool) -> Check:
     def lists(policy: str, tool: str) -> bool:
         names = (tool, PLUGIN_ID, "group:plugins")
-        return any(fnmatchcase(name, rule) for rule in messages.field(config, "tools", policy) or [] for name in names)
+        rules = messages.field(config, "tools", policy) or []
+        return any(fnmatchcase(name, rule.lower()) for rule in rules for name in names)
 
     restricted = bool(messages.field(config, "tools", "allow"))
     blocked = [tool for tool in RECALL_TOOLS if lists("deny", tool) or (restricted and not lists("allow", tool))]
     if blocked or not offered:
         names = ", ".join(blocked or RECALL_TOOLS)
-        return Check("tools", False, f'The model is not offered {names}. Allow "{PLUGIN_ID}" in OpenClaw\'s `tools`.')
+        where = "`tools.allow` and, for a sandboxed session, in `tools.sandbox.tools.alsoAllow`"
+        return Check("tools", False, f'The model is not offered {names}. List "{PLUGIN_ID}" in {where}.')
     return Check("tools", True, "The recall tools are allowed.")
 
 

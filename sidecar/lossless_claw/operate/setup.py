@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import lossless_claw
-from lossless_claw.config import PLUGIN_ID, read_host_config
 from lossless_claw.errors import LcmError
+from lossless_claw.host_config import PLUGIN_ID, read_host_config
 from lossless_claw.messages import field
 
 

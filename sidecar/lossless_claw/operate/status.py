@@ -1,7 +1,8 @@
 """Is it working, what does it hold, and what has it cost."""
 
 from lossless_claw import __version__, times
-from lossless_claw.config import PLUGIN_ID, Settings
+from lossless_claw.config import Settings
+from lossless_claw.host_config import PLUGIN_ID
 from lossless_claw.messages import Json, field
 from lossless_claw.store import ledger, sessions, summaries
 from lossless_claw.store.database import Database

@@ -16,12 +16,14 @@ from lossless_claw.channel import Channel, Handler, claim_stdio
 from lossless_claw.engine import Engine
 from lossless_claw.errors import InputError, LcmError
 from lossless_claw.hooks import PROTOCOL, Ask, Compact, Page, Ref
+from lossless_claw.host_config import state_dir
 from lossless_claw.messages import Json
 from lossless_claw.operate import chat, prune
 from lossless_claw.recall.scope import Caller
 from lossless_claw.services import Services
 
 T = TypeVar("T")
+HOST_SECONDS = 60
 log = logging.getLogger("lcm")
 
 
@@ -32,13 +34,19 @@ class BridgeHost:
         self._channel = channel
 
     async def config(self) -> Json:
-        return dict(await self._channel.call("hostConfig", {}))
+        return await self._ask("hostConfig", {})
 
     async def login(self, provider: str) -> Json:
-        return dict(await self._channel.call("hostLogin", {"provider": provider}))
+        return await self._ask("hostLogin", {"provider": provider})
 
     async def complete(self, request: Json) -> Json:
-        return dict(await self._channel.call("hostComplete", request))
+        return dict(await self._channel.call("hostComplete", request))  # its caller sets the deadline
+
+    async def _ask(self, method: str, params: Json) -> Json:
+        try:
+            return dict(await asyncio.wait_for(self._channel.call(method, params), HOST_SECONDS))
+        except TimeoutError:
+            raise LcmError(f"OpenClaw did not answer {method} in {HOST_SECONDS} s.") from None
 
 
 class _ToBridge(logging.Handler):
@@ -108,7 +116,7 @@ class Server:
         if unknown:
             log.warning("These settings have no effect: %s", ", ".join(unknown))
         tokens.encoding()
-        services = Services(settings, Path(start.state_dir or config.state_dir()), BridgeHost(self.channel))
+        services = Services(settings, Path(start.state_dir or state_dir()), BridgeHost(self.channel))
         services.start()
         if start.last_exit:
             services.problems.report("sidecar", start.last_exit, logged=True)

@@ -21,7 +21,7 @@ def explain(error: Exception, path: Path) -> StoreError:
         case apsw.Error() if "fts5" in str(error):
             cause = f"has a damaged search index ({error}). Run `lcm verify --reindex`"
         case apsw.CorruptError() | zstandard.ZstdError():
-            cause = f"is damaged ({error}). Run `lcm verify`, then `lcm restore` if it confirms this"
+            cause = f"is damaged ({error}). Run `lcm verify --reindex`, then `lcm restore` if damage remains"
         case apsw.CantOpenError() | apsw.ReadOnlyError() | apsw.PermissionsError() | OSError():
             cause = (
                 f"is not writable ({getattr(error, 'strerror', None) or error}). Let this user write to the file "

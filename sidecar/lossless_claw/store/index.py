@@ -22,6 +22,7 @@ NUMBER_MASK = (1 << KEY_SHIFT - NUMBER_SHIFT) - 1
 USER, ASSISTANT, TOOL, SUMMARY = range(4)
 LENGTHS = (6, 10, 15, 22, 33, 50, 80, 130)  # distinct words, for each value of a rowid's last three bits
 ENCODED = "\ue000"  # the term for a passage of a message with base64, which is not indexed
+_TABLES = ("search_data", "search_idx", "search_docsize", "search_config", "words")
 KNOWN_WORDS = 80_000
 Row = tuple[int, str]  # a passage's rowid and terms
 
@@ -181,15 +182,22 @@ def is_damage(error: Exception) -> bool:
 
 def start_over(db: Database) -> None:
     """Empty the index, however damaged it is. `rebuild_some` fills it again."""
-    with db.write():
-        db.run(
-            "PRAGMA writable_schema = ON; DELETE FROM sqlite_schema WHERE name = 'search'; "
-            "PRAGMA writable_schema = RESET"
-        )
-        for table in ("search_data", "search_idx", "search_docsize", "search_config", "words"):
-            db.run(f"DROP TABLE IF EXISTS {table}")
-        db.run(INDEX)
-        db.run("UPDATE sessions SET unindexed = head")
+
+    def replace(dropped: Sequence[str]) -> None:
+        abandoned = to_json([table for table in ("search", *_TABLES) if table not in dropped])
+        with db.write():
+            db.run("PRAGMA writable_schema = ON")
+            db.run("DELETE FROM sqlite_schema WHERE name IN (SELECT value FROM json_each(?))", abandoned)
+            db.run("PRAGMA writable_schema = RESET")
+            for table in dropped:
+                db.run(f"DROP TABLE IF EXISTS {table}")
+            db.run(f"{INDEX} UPDATE sessions SET unindexed = head")
+
+    try:
+        replace(_TABLES)
+    except apsw.CorruptError:  # a table with a damaged page cannot even be dropped
+        replace(())
+        db.run("VACUUM")
 
 
 def is_incomplete(db: Database) -> bool:

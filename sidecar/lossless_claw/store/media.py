@@ -1,7 +1,6 @@
 """Inbound images. The host keeps them in files that it later deletes, so they are copied in."""
 
 import base64
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,19 +10,19 @@ from lossless_claw.store.database import Database
 from lossless_claw.store.events import Stored
 
 MAX_BYTES = 20 * 2**20
-_INBOUND = re.compile(r"media://inbound/(\w[^/\\\0]*)")
 
 
 def keep(db: Database, stored: Stored, state: Path) -> None:
+    """The host names a file by a media:// URL or, from some channels, by its path. No other folder is read."""
+    inbound = state / "media" / "inbound"
     for item in messages.attachments(stored.message):
-        name, kind = _INBOUND.fullmatch(str(item.get("url") or item.get("path"))), str(item.get("contentType"))
-        if name and kind.startswith("image/"):
-            path = state / "media" / "inbound" / name[1]
-            with suppress(OSError, UnicodeError):  # already gone: the message still names it
-                if not path.is_symlink() and path.stat().st_size <= MAX_BYTES:
-                    db.run(
-                        "INSERT OR IGNORE INTO media VALUES (?, ?, ?, ?)", stored.key, name[1], kind, path.read_bytes()
-                    )
+        name, kind = str(item.get("url") or item.get("path")), str(item.get("contentType"))
+        path = inbound / name.removeprefix("media://inbound/")
+        with suppress(OSError, ValueError):  # already gone: the message still names it
+            is_inbound = path.resolve().parent == inbound.resolve()
+            if kind.startswith("image/") and is_inbound and path.stat().st_size <= MAX_BYTES:
+                sql = "INSERT OR IGNORE INTO media VALUES (?, ?, ?, ?)"
+                db.run(sql, stored.key, path.name, kind, path.read_bytes())
 
 
 def images(db: Database, stored: Stored) -> list[Json]:

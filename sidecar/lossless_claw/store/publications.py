@@ -13,6 +13,7 @@ class Layout(Struct):
     cut: int = 0  # messages after this position follow the head
     task: int = 0  # the request of a turn that the cut falls inside; it stays
     references: set[int] = set()  # positions that are shown by reference
+    unsigned: int = 0  # thinking up to this position was signed over another prefix, and is left out
     threshold: int = 0  # the one it was made for
     waiting: bool = False  # a range in it is still to be summarised
     is_blank: bool = False  # there was no room even for a note
