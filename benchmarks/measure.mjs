@@ -32,6 +32,11 @@ async function median(count, work) {
   return quantile(times, 0.5);
 }
 
+function disk() {
+  const files = fs.readdirSync(state, { recursive: true }).map((name) => fs.statSync(path.join(state, name)));
+  return files.reduce((sum, file) => sum + file.size, 0) / sessions.reduce((sum, one) => sum + one.textBytes, 0);
+}
+
 function history(id, messages, facts = []) {
   const session = host.session(id);
   sessions.push(session);
@@ -78,18 +83,25 @@ await turns(main, 1);
 await idle();
 await turns(main, 3);
 await idle();
+if (!isPeer) {
+  await host.stop();
+  figures.disk = disk();
+  await host.start();
+  await turns(main, 1);
+  await idle();
+}
 
 const rounds = isPeer ? Math.max(5, Math.round(30_000 / size)) : 300;
 figures.turn = quantile(await turns(main, rounds), 0.5);
 await idle();
 const wide = { allConversations: short };
 const grep = (pattern, mode) => main.tool("lcm_grep", { pattern, mode, ...wide });
-figures.grepCommon = await median(15, () => grep(`${text.word(20, 30)} ${text.word(30, 40)}`, "full_text"));
-figures.grepWords = await median(15, () => grep(`${text.word(100, 600)} ${text.word(100, 600)}`, "full_text"));
-figures.grepRegex = await median(15, () => grep(`${text.word(1500, 4000)}\\W*\\d{3}`, "regex"));
+figures.grepCommon = await median(31, () => grep(`${text.word(20, 30)} ${text.word(30, 40)}`, "full_text"));
+figures.grepWords = await median(31, () => grep(`${text.word(100, 600)} ${text.word(100, 600)}`, "full_text"));
+figures.grepRegex = await median(31, () => grep(`${text.word(1500, 4000)}\\W*\\d{3}`, "regex"));
 
 if (!isPeer) {
-  figures.grepQuestion = await median(15, () => grep(textOf(text.turn()[0]).slice(0, 90)));
+  figures.grepQuestion = await median(31, () => grep(textOf(text.turn()[0]).slice(0, 90)));
   for (const [name, facts] of Object.entries(old.length ? { old, recent } : {})) {
     let [asked, unasked] = [0, 0];
     for (const { said, question } of facts) {
@@ -100,8 +112,8 @@ if (!isPeer) {
   }
   const id =
     /sum_\w+/.exec(await main.tool("lcm_describe", {}))?.[0] ?? /msg_\w+/.exec(await main.tool("lcm_describe", {}))[0];
-  figures.describe = await median(15, () => main.tool("lcm_describe", { id }));
-  figures.expand = await median(15, () => main.tool("lcm_expand", { id }));
+  figures.describe = await median(31, () => main.tool("lcm_describe", { id }));
+  figures.expand = await median(31, () => main.tool("lcm_expand", { id }));
   figures.expandQuery = await median(5, () => main.tool("lcm_expand_query", { prompt: text.fact().question }));
   await idle();
 
@@ -110,13 +122,13 @@ if (!isPeer) {
     const other = (async () => {
       while (running) await work();
     })();
-    const waits = await turns(main, 200);
+    const waits = await turns(main, 500);
     running = false;
     await other;
     await idle();
     return quantile(waits, 0.99);
   }
-  const [importing, summarising] = [history("importing", 8000), host.session("summarising")];
+  const [importing, summarising] = [history("importing", 30_000), host.session("summarising")];
   sessions.push(summarising);
   globalThis.gc();
   figures.p99Importing = await beside(() => importing.hook("bootstrap").then(() => sleep(50)));
@@ -129,8 +141,7 @@ if (!isPeer) {
   figures.memory = sidecar().mb;
 
   await host.stop();
-  await host.start({ autoRecall: false });
-  figures.start = await time(() => turns(main, 1));
+  figures.start = await time(() => host.start({ autoRecall: false }).then(() => turns(main, 1)));
   await idle();
   figures.turnPlain = quantile(await turns(main, 300), 0.5);
   await idle();
@@ -138,6 +149,13 @@ if (!isPeer) {
     JSON.parse(await lcm("status", "--json")).messages,
     sessions.reduce((sum, { count }) => sum + count, 0),
   );
+
+  await host.stop();
+  await host.start({ embeddingModel: "Xenova/all-MiniLM-L6-v2" });
+  await turns(main, 1);
+  await sleep(4000); // for the model to load
+  figures.p99Embedding = quantile(await turns(main, 500), 0.99);
+  assert(JSON.parse(await lcm("status", "--json")).working, "the embedding ended before the turns did");
   assert.deepEqual(
     host.warnings.filter((line) => !/dailyTokenCap|still being read/.test(line)),
     [],
@@ -146,8 +164,6 @@ if (!isPeer) {
 } else figures.memory = process.memoryUsage.rss() / 1e6;
 
 await host.stop();
-const files = fs.readdirSync(state, { recursive: true }).map((name) => fs.statSync(path.join(state, name)));
-figures.disk =
-  files.reduce((sum, file) => sum + file.size, 0) / sessions.reduce((sum, { textBytes }) => sum + textBytes, 0);
+figures.disk ??= disk();
 fs.writeSync(1, `\n${JSON.stringify(figures)}\n`);
 process.exit(0);

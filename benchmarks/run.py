@@ -21,12 +21,14 @@ from lossless_claw.store.database import Database
 
 ROOT = Path(__file__).resolve().parents[1]
 OURS = ROOT / "node-bridge/index.ts"
+LCM = [sys.executable, "-m", "lossless_claw"]
 PEER_UP_TO = 50_000
 ROWS = {
     "turnPlain": "Turn, `autoRecall` off, ms",
     "turn": "Turn, ms",
     "p99Summarising": "p99 beside summarising, ms",
     "p99Importing": "p99 beside an import, ms",
+    "p99Embedding": "p99 beside embedding, ms",
     "p99Searching": "p99 beside searching, ms",
     "longestBlock": "Longest block of the host, ms",
     "grepCommon": "`lcm_grep` two common words, ms",
@@ -55,7 +57,7 @@ def write_vocabulary(path: Path) -> None:
 
 
 def time_commands(state: Path, ids: dict[str, str]) -> dict[str, float]:
-    """Every command but `browse`, which needs a terminal, and `setup` and `doctor`, which need a host."""
+    """With no host here, `doctor` finds faults, and `setup` only prints."""
     commands = [
         ["status"],
         ["sessions"],
@@ -64,6 +66,8 @@ def time_commands(state: Path, ids: dict[str, str]) -> dict[str, float]:
         ["describe", ids["summary"]],
         ["expand", ids["summary"], "--tokens", "12000"],
         ["wait"],
+        ["doctor"],
+        ["setup", "--print-plugin-path"],
         ["replay"],
         ["resummarize"],
         ["export"],
@@ -74,13 +78,28 @@ def time_commands(state: Path, ids: dict[str, str]) -> dict[str, float]:
         ["forget", "--matching", "no such text", "--yes"],
         ["prune", "--older-than", "1d", "--yes"],
     ]
-    figures, env = {}, os.environ | {"OPENCLAW_STATE_DIR": str(state)}
+    env = os.environ | {"OPENCLAW_STATE_DIR": str(state)}
+    figures = {"`lcm browse`, s": time_viewer(env)}
     for command in commands:
         with (state / f"{command[0]}.out").open("wb") as output:
             start = time.perf_counter()
-            subprocess.run([sys.executable, "-m", "lossless_claw", *command], stdout=output, env=env, check=True)
+            subprocess.run([*LCM, *command], stdout=output, env=env, check=command != ["doctor"])
         figures[f"`lcm {command[0]}`, s"] = time.perf_counter() - start
     return figures
+
+
+def time_viewer(env: dict[str, str]) -> float:
+    """Until its first plot is on the terminal."""
+    ours, theirs = os.openpty()
+    start, shown = time.perf_counter(), b""
+    with subprocess.Popen([*LCM, "browse"], stdin=theirs, stdout=theirs, stderr=theirs, env=env) as viewer:
+        os.close(theirs)
+        while b"tokens stored" not in shown:
+            shown += os.read(ours, 65_536)
+        seconds = time.perf_counter() - start
+        viewer.kill()
+    os.close(ours)
+    return seconds
 
 
 def run_script(name: str, folder: str, **job: object) -> str:

@@ -114,17 +114,20 @@ def size_of(text: str) -> int:
     return weigh({"content": text}).size
 
 
-def longest_prefix(text: str, fits: Callable[[str], bool]) -> str:
-    """The start of `text`, within a few percent of the longest that fits."""
-    if fits(text):
+def longest_prefix(text: str, share: Callable[[str], float]) -> str:
+    """The start of `text`, within a few percent of the longest whose share of some room is at most 1."""
+    low, used, high, over = 0, 0.0, len(text), share(text)
+    if over <= 1:
         return text
-    low, high = 0, len(text)
-    while high - low > 1 + low // 40:
-        middle = (low + high) // 2
-        low, high = (middle, high) if fits(text[:middle]) else (low, middle)
+    while high - low > 1 and used < 0.95:
+        middle = low + max(1, int((high - low) * max(0.1, min(0.9, (0.98 - used) / (over - used)))))
+        if (found := share(text[:middle])) <= 1:
+            low, used = middle, found
+        else:
+            high, over = middle, found
     return text[:low]
 
 
 def clip(text: str, size: int) -> str:
-    kept = longest_prefix(text[: size * 4], lambda part: size_of(part) <= size)
+    kept = longest_prefix(text[: size * 4], lambda part: size_of(part) / max(1, size))
     return text if kept == text else f"{kept}…"

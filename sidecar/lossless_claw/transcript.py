@@ -96,7 +96,7 @@ def _parse(line: str) -> Json:
 def read_entry(line: str, position: int) -> Entry:
     """Parse one line. One without an id is known by its position."""
     event = _parse(line)
-    return Entry(str(event.get("id") or event.get("lcmEntry") or f"#{position}"), event, line)
+    return Entry(str(event.get("id") or event.get("lcmEntry") or f"#{position}"), event, line.strip())
 
 
 def refusal(line: str, error: InputError) -> Entry:

@@ -153,7 +153,7 @@ class Browser(App[None]):
         self._outline.focus()
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        scope = Scope([sessions.get(self._db, self._session.n)] if self._session else [])
+        scope = Scope(self._db, [sessions.get(self._db, self._session.n)] if self._session else [])
         reader = Reader(self._db, self._settings, scope, Room(3000, 12_000, tokens.rough_count))
         try:
             self._show(grep.grep(reader, Grep(pattern=event.value)))

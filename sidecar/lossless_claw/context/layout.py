@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import tzinfo
+from functools import lru_cache
 
 from lossless_claw import tokens
 from lossless_claw.context import show
@@ -34,8 +35,13 @@ class History:
     gap: Callable[[int, int], str | None]  # a note for a range of positions, if it has messages
 
 
+@lru_cache(maxsize=100)  # most summaries stay from one publication to the next, and each is tried in several layouts
+def _head_item(text: str) -> Item:
+    return Item(as_message(text))
+
+
 def head_items(layout: Layout, focus: list[Item], task: Row | None) -> list[Item]:
-    items = [Item(as_message(text)) for text in layout.head] + focus
+    items = [_head_item(text) for text in layout.head] + focus
     if task and layout.task:
         items.append(task.reference if task.position in layout.references else task.whole)
     return items

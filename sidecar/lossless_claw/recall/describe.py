@@ -23,7 +23,7 @@ def _range(reader: Reader, within: Span) -> str:
 
 def _summary(reader: Reader, summary: Summary, cap: int) -> str:
     zone, room = reader.settings.zone, reader.room_of(cap)
-    text = tokens.longest_prefix(summary.text, lambda part: room.share(part) < 0.8)
+    text = tokens.longest_prefix(summary.text, lambda part: room.share(part) / 0.8)
     return "\n".join(
         [
             summary.line(zone),

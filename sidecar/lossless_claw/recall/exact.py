@@ -16,6 +16,7 @@ from lossless_claw import words
 from lossless_claw.errors import InputError
 from lossless_claw.messages import Role
 from lossless_claw.recall import postings
+from lossless_claw.recall.postings import Spans
 from lossless_claw.recall.rank import Hit
 from lossless_claw.store import events, index, summaries
 from lossless_claw.store.database import Database
@@ -100,14 +101,14 @@ def required_terms(db: Database, source: str) -> list[list[str]]:
     return [terms for _, terms in sorted(_clauses(db, tree), reverse=True)[:MOST_CLAUSES]]
 
 
-def _windows(spans: Sequence[Span]) -> Iterator[list[Span]]:
+def _windows(spans: Spans) -> Iterator[list[Span]]:
     """The spans from the newest key back, in growing groups, so that a common pattern stops early."""
     group: list[Span] = []
     room = width = 1000
     for low, high in reversed(spans):
         while high >= low:
-            group.insert(0, Span(max(low, high - room + 1), high))
-            room, high = room - (high - group[0].low + 1), group[0].low - 1
+            group.append(Span(max(low, high - room + 1), high))
+            room, high = room - (high - group[-1].low + 1), group[-1].low - 1
             if not room:
                 yield group
                 group, room = [], (width := min(width * 8, 200_000))
@@ -117,11 +118,11 @@ def _windows(spans: Sequence[Span]) -> Iterator[list[Span]]:
 
 def _candidates(db: Database, clauses: list[list[str]], window: list[Span]) -> Iterator[Stored]:
     if not clauses:
-        for span in reversed(window):
+        for span in window:
             yield from events.shown(db, span, newest_first=True)
         return
-    lists = (postings.fetch(db, index.any_of(terms), window) >> index.KEY_SHIFT for terms in clauses)
-    keys = np.unique(reduce(np.intersect1d, lists))[::-1].tolist()
+    lists = postings.fetch(db, list(map(index.any_of, clauses)), Spans.of(window[::-1]))
+    keys = np.unique(reduce(np.intersect1d, [rowids >> index.KEY_SHIFT for rowids in lists]))[::-1].tolist()
     for at in range(0, len(keys), 32):
         yield from sorted(events.load(db, keys[at : at + 32]).values(), key=lambda stored: -stored.key)
 
@@ -135,7 +136,7 @@ class Matches:
 def search(
     db: Database,
     source: str,
-    spans: Sequence[Span],
+    spans: Spans,
     kinds: Sequence[int],
     wanted: int,
     indexed: bool,

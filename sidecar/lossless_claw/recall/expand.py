@@ -41,7 +41,7 @@ def _add(reader: Reader, page: Page, stored: Stored, room: Room, start: int, end
         page.resume = stored.id, start
         return
     if cost > 1:
-        part = tokens.longest_prefix(part, lambda piece: room.share(f"[{label}]\n{piece}") <= 1) or part[:1]
+        part = tokens.longest_prefix(part, lambda piece: room.share(f"[{label}]\n{piece}")) or part[:1]
     if len(part) < len(text):
         line = text.count("\n", 0, start) + 1
         label += f", characters {start} to {start + len(part)} of {len(text)}, from line {line}"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -11,6 +12,7 @@ from lossless_claw import times, words
 from lossless_claw.errors import InputError
 from lossless_claw.messages import to_json, well_formed
 from lossless_claw.recall import exact, meaning, page, rank
+from lossless_claw.recall.postings import Spans
 from lossless_claw.recall.rank import Hit
 from lossless_claw.recall.reader import Reader, next_call
 from lossless_claw.recall.requests import MAX_PATTERN_CHARS, Grep
@@ -51,10 +53,10 @@ class Search:
         self.before = times.parse(request.before, zone) if request.before.strip() else times.LATEST
         if self.since >= self.before:
             raise InputError("`since` must be earlier than `before`; a date alone means the start of that day.")
-        self.spans = sorted(set(map(reader.span_of, request.file_ids))) or reader.scope.spans
+        self.spans = Spans.of(sorted(set(map(reader.span_of, request.file_ids)))) or Spans(reader.scope.bounds())
         if self.since or self.before < times.LATEST:
-            self.spans = self._during(self.since, self.before)
-        self.indexed = not any(session.unindexed for session in reader.scope.sessions)
+            self.spans = Spans.of(self._during(self.since, self.before))
+        self.indexed = not index.is_incomplete(reader.db)
 
     def _during(self, since: int, before: int) -> list[Span]:
         narrowed = (events.during(self.reader.db, span, since, before) for span in self.spans)
@@ -70,7 +72,7 @@ class Search:
                 f'"before":"{times.iso(stop.time + 1)}", or put a literal word in the pattern.'
             )
         elif len(found.hits) < 10:
-            near = [hit for hit in rank.with_neighbours(db, found.hits, self.spans) if hit.number < 0]
+            near = [hit for hit in rank.with_neighbours(db, list(map(copy, found.hits)), self.spans) if hit.number < 0]
             found.hits += [hit for hit in near if hit.score > 0.2][:6]
         return found
 
@@ -138,8 +140,8 @@ class Search:
     def _ordered(self, hits: list[Hit]) -> list[Hit]:
         if self.request.scope == "both":  # summaries repeat their sources, so only the best few compete with them
             later = [hit for hit in hits if hit.kind == index.SUMMARY][page.SUMMARIES_ON_A_PAGE :]
-            skipped = set(later)
-            hits = [hit for hit in hits if hit not in skipped] + later
+            skipped = set(map(id, later))
+            hits = [hit for hit in hits if id(hit) not in skipped] + later
         if self.request.sort == "recency":
             return sorted((hit for hit in hits if hit.number >= 0 and hit.score >= hits[0].score / 2), reverse=True)
         return hits

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
@@ -23,7 +23,7 @@ QUERY_SECONDS = 5
 RETRY_SECONDS = 60
 
 
-def similar(db: Database, vector: bytes, spans: Sequence[Span]) -> tuple[Rowids, NDArray[np.float64]] | None:
+def similar(db: Database, vector: bytes, spans: Iterable[Span]) -> tuple[Rowids, NDArray[np.float64]] | None:
     """The nearest passages, each with a nearness from 0, for the least near of them, to 1."""
     query = np.frombuffer(vector, dtype=np.int8).astype(np.float32)
     rows = (row for span in spans for row in index.vectors(db, span) if len(row[1]) == len(vector))

@@ -7,6 +7,7 @@ from itertools import islice
 from lossless_claw import messages, times, words
 from lossless_claw.config import Settings
 from lossless_claw.recall import page, rank
+from lossless_claw.recall.postings import Spans
 from lossless_claw.recall.reader import Room
 from lossless_claw.store import events, index
 from lossless_claw.store.database import Database
@@ -40,11 +41,11 @@ def note_for(
     dates = [span for span in during if span and span.low <= span.high]
     too_common = max(30, TOO_COMMON * (gone.high - gone.low))
     query = rank.Query(terms, [index.USER, index.ASSISTANT], EFFORT, 100, dates, None, too_common, counts)
-    ranking = rank.rank(db, query, [gone])
+    ranking = rank.rank(db, query, spans := Spans(gone))
     least = LEAST_COVERAGE_OF_A_QUESTION if _QUESTION.search(prompt) else LEAST_COVERAGE
     if ranking.evidence < LEAST_EVIDENCE or ranking.coverage < least or most <= 2 * WRAPPER_TOKENS:
         return None
-    hits = rank.with_neighbours(db, ranking.hits, [gone], spread_from=25)
+    hits = rank.with_neighbours(db, ranking.hits, spans, spread_from=25)
     hits = [hit for hit in islice(hits, 40) if hit.score >= hits[0].score * WEAKEST]
     hits = [hit for hit in hits if events.message_id(hit.key) not in shown]
     room = Room(min(most, NOTE_TOKENS) - WRAPPER_TOKENS, 5 * NOTE_TOKENS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
+from itertools import pairwise
 from typing import NamedTuple
 
 from lossless_claw import messages, times, tokens, words
@@ -26,9 +27,6 @@ class Piece(NamedTuple):
     def render(self, zone: tzinfo | None, *, dated: bool) -> str:
         return f"[{self.label}{f' {times.local(self.time, zone)}' if dated else ''}] {self.text}\n"
 
-    def is_near(self, other: "Piece") -> bool:
-        return abs(self.key - other.key) <= NEAR_POSITIONS and abs(self.time - other.time) <= NEAR_MS
-
 
 def _around(text: str, at: int) -> tuple[int, int]:
     """A passage that holds this offset well inside it."""
@@ -39,10 +37,10 @@ def _around(text: str, at: int) -> tuple[int, int]:
 
 
 def message_piece(stored: Stored, hit: Hit, said_only: bool) -> Piece:
-    text, passages = index.passages_of(stored)
+    text = index.searchable_text(stored)
     shown = messages.prose(stored.message) if said_only else text
     label, start = f"{stored.id} {messages.speaker(stored.message)}", 0
-    if len(shown) > WHOLE_UP_TO and passages:
+    if len(shown) > WHOLE_UP_TO and (passages := index.passages_of(stored)[1]):
         start, end = _around(text, hit.at) if hit.at >= 0 else passages[min(max(hit.number, 0), len(passages) - 1)][:2]
         label, shown = f"{label}, passage at offset {start} of {len(text)}", text[start:end]
     return Piece(stored.key, stored.time, label, shown if hit.at >= 0 else messages.replace_base64(shown), start)
@@ -64,19 +62,14 @@ def pieces(
 ) -> Iterator[Piece | None]:
     """One for each hit, loaded as they are needed. None where the message has gone or is already shown."""
     seen: set[object] = set()
-    for at in range(0, len(hits), 24):
-        batch = hits[at : at + 24]
+    for start, end in pairwise([0, *range(2, len(hits) + 16, 16)]):  # often the first one is all that is asked for
+        batch = hits[start:end]
         loaded = events.load(db, {hit.key for hit in batch if hit.kind != index.SUMMARY})
         for hit in batch:
             stored = loaded.get(hit.key) if hit.kind != index.SUMMARY else None
             piece = message_piece(stored, hit, said_only) if stored else None
             piece = _summary_piece(db, hit, terms) if hit.kind == index.SUMMARY else piece
-            identity = piece and (
-                stored and stored.entry,
-                piece.time,
-                piece.start,
-                piece.text,
-            )  # the same in every copy
+            identity = piece and (stored and stored.entry, piece.time, piece.start, piece.text)  # as in its copies
             yield piece if piece and piece.text.strip() and identity not in seen else None
             seen.add(identity)
 
@@ -84,19 +77,25 @@ def pieces(
 def fill(offered: Iterator[Piece | None], room: Room, zone: tzinfo | None, most: int) -> tuple[str, int]:
     """The page, and how many of the pieces it used up. Runs of nearby messages come best first, each in order."""
     runs: list[list[Piece]] = []
+    placed: dict[int, tuple[int, int]] = {}  # by key: a piece's run and time
     used, taken = 0.0, 0
     for piece in offered:
         if piece:
-            run = next((run for run in runs if any(map(piece.is_near, run))), None)
-            used += room.share(piece.render(zone, dated=run is None))
+            near = placed.keys() & range(piece.key - NEAR_POSITIONS, piece.key + NEAR_POSITIONS + 1)
+            run = min(
+                (placed[key][0] for key in near if abs(placed[key][1] - piece.time) <= NEAR_MS), default=len(runs)
+            )
+            used += room.share(piece.render(zone, dated=run == len(runs)))
             if runs and (used > 1 or not most):
                 break
             if used > 1:
-                fits = tokens.longest_prefix(piece.text, lambda text: room.share(text) < 0.9)
-                piece = piece._replace(text=f"{fits}…")
-            if run is None:
-                runs.append(run := [])
-            run.append(piece)
+                piece = piece._replace(
+                    text=tokens.longest_prefix(piece.text, lambda text: room.share(text) / 0.9) + "…"
+                )
+            if run == len(runs):
+                runs.append([])
+            runs[run].append(piece)
+            placed[piece.key] = run, piece.time
             most -= 1
         taken += 1
     ordered = [sorted(run, key=lambda piece: (piece.key, piece.start)) for run in runs]

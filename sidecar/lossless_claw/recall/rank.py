@@ -1,18 +1,18 @@
 """Ranking passages for a question: BM25, a share of the neighbours' scores, and meaning when there are vectors."""
 
 import math
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import NamedTuple
+from operator import attrgetter
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from lossless_claw.recall import postings
-from lossless_claw.recall.postings import Rowids
+from lossless_claw.recall.postings import Rowids, Spans
 from lossless_claw.store import events, index
 from lossless_claw.store.database import Database
 from lossless_claw.store.events import Span
@@ -33,7 +33,7 @@ MEANING_WEIGHT = 0.6
 MEANING_BY_LENGTH = np.array([0.5, 0.6, 0.8, 1, 1, 1, 0.7, 0.5])  # a vector says most of a sentence or three
 
 
-class Hit(NamedTuple):
+class Hit(Struct, order=True, gc=False):
     key: int
     number: int = -1  # of the passage; for a summary, its depth; -1 when only a neighbour matched
     kind: int = index.USER
@@ -61,16 +61,19 @@ class Query:
     counts: dict[str, float] = field(default_factory=dict)  # of common terms in the same spans, from earlier queries
 
 
-def _probe(db: Database, query: Query, spans: Sequence[Span]) -> tuple[dict[str, Rowids], dict[str, float]]:
+def _fetch(db: Database, terms: list[str], spans: Spans, limit: int = -1, also: str = "") -> dict[str, Rowids]:
+    expressions = [index.any_of([term]) + (also and f" AND {also}") for term in terms]
+    return dict(zip(terms, postings.fetch(db, expressions, spans, limit), strict=True))
+
+
+def _probe(db: Database, query: Query, spans: Spans) -> tuple[dict[str, Rowids], dict[str, float]]:
     """The passages of each rare term, and the frequency of every term that is worth using."""
     terms = query.terms
     terms = terms if len(terms) <= MOST_TERMS else terms[: MOST_TERMS // 2] + terms[-MOST_TERMS // 2 :]
-    lists = {term: postings.fetch(db, index.any_of([term]), spans, PROBE) for term in terms if term not in query.counts}
+    lists = _fetch(db, [term for term in terms if term not in query.counts], spans, PROBE)
     for term, rowids in lists.items():
         if len(rowids) >= PROBE:
-            reached = int(rowids[PROBE - 1]) >> KEY_SHIFT
-            read = postings.messages_in([Span(low, min(high, reached)) for low, high in spans if low <= reached])
-            query.counts[term] = PROBE * postings.messages_in(spans) / read
+            query.counts[term] = PROBE * spans.messages / spans.messages_up_to(int(rowids[PROBE - 1]) >> KEY_SHIFT)
         elif len(rowids) > query.too_common:
             query.counts[term] = len(rowids)
     counts = {
@@ -79,7 +82,7 @@ def _probe(db: Database, query: Query, spans: Sequence[Span]) -> tuple[dict[str,
     return {term: lists[term] for term in counts if term not in query.counts}, counts
 
 
-def _gather(db: Database, query: Query, spans: Sequence[Span]) -> tuple[list[tuple[Rowids, float]], bool]:
+def _gather(db: Database, query: Query, spans: Spans) -> tuple[list[tuple[Rowids, float]], bool]:
     """Each term's passages and frequency, at a bounded cost; and whether only the newest matches were read.
 
     Rare terms are read whole, so an old fact is found as surely as a new one. A term that is too common for that is
@@ -90,20 +93,16 @@ def _gather(db: Database, query: Query, spans: Sequence[Span]) -> tuple[list[tup
     totals = dict(zip(present, accumulate(counts[term] for term in present), strict=True))
     anchors = [term for term in present if totals[term] <= ANCHORED]
     affordable = [term for term in present if term not in lists and totals[term] <= query.effort]
-    lists |= {term: postings.fetch(db, index.any_of([term]), spans) for term in affordable}
+    lists |= _fetch(db, affordable, spans)
     common, rest = [term for term in present if term not in lists], present[len(anchors) :]
     together = np.empty(0, dtype=np.int64)
     for width in sorted({len(rest), min(len(rest), 3), min(len(rest), 2), 1}, reverse=True) if common else ():
         expression = " AND ".join(index.any_of([term]) for term in rest[:width])
-        if len(together := postings.fetch(db, expression, spans, PROBE, newest=True)) or (anchors and width <= 3):
+        (together,) = postings.fetch(db, [expression], spans, PROBE, newest=True)
+        if len(together) or (anchors and width <= 3):
             break
-    for term in common:
-        near = (
-            postings.fetch(db, f"{index.any_of([term])} AND {index.any_of(anchors)}", spans)
-            if anchors
-            else together[:0]
-        )
-        lists[term] = np.union1d(near, together) if term in rest[:width] else near
+    near = _fetch(db, common, spans, also=index.any_of(anchors)) if anchors else dict.fromkeys(common, together[:0])
+    lists |= {term: np.union1d(near[term], together) if term in rest[:width] else near[term] for term in common}
     return [(lists[term], count) for term, count in counts.items()], len(together) >= PROBE and not anchors
 
 
@@ -117,36 +116,35 @@ def _best_passages(rowids: Rowids, scores: NDArray[np.float64], most: int) -> li
     return list(map(Hit, *(part.tolist() for part in parts)))
 
 
-def with_neighbours(db: Database, hits: list[Hit], spans: Sequence[Span], spread_from: int = SPREAD_FROM) -> list[Hit]:
-    """An answer is often beside the message that matches, so what was said nearby gets a share of the score."""
+def with_neighbours(db: Database, hits: list[Hit], spans: Spans, spread_from: int = SPREAD_FROM) -> list[Hit]:
+    """An answer is often beside the message that matches, so what was said nearby is added, or gains score."""
     said: dict[int, Hit] = {}
     others: list[Hit] = []
     seen: dict[int, int] = defaultdict(int)
     for hit in hits:
         if hit.kind < TOOL and hit.key not in said:
             said[hit.key] = hit
-        else:  # further passages of one message count for less and less
-            others.append(hit._replace(score=hit.score * 0.7 ** seen[hit.key]) if seen[hit.key] else hit)
+        else:
+            hit.score *= 0.7 ** seen[hit.key]  # further passages of one message count for less and less
+            others.append(hit)
         seen[hit.key] += hit.kind != SUMMARY
-    shares: dict[int, float] = defaultdict(float)
-    for source, near in events.said_near(db, list(said)[:spread_from]).items():
-        within, score = spans[bisect_right(spans, (source, 2**63)) - 1], said[source].score
-        places = [key for key, _ in near]
+    sources, shares = list(said)[:spread_from], defaultdict[int, float](float)
+    for source, near, (low, high) in zip(sources, events.said_near(db, sources), spans.around(sources), strict=True):
+        places, score = [key for key, _ in near], said[source].score
         if source in places:  # the index also holds abandoned branches
             for distance, (key, size) in enumerate(near, -places.index(source)):
-                if distance in NEIGHBOUR_SHARES and within.low <= key <= within.high:
+                if distance in NEIGHBOUR_SHARES and low <= key <= high:
                     shares[key] += score * NEIGHBOUR_SHARES[distance] * min(1, SHORT_MESSAGE / size)
     for key, share in shares.items():
-        hit = said.get(key) or Hit(key)
-        said[key] = hit._replace(score=hit.score + share)
-    return sorted([*said.values(), *others], key=lambda hit: -hit.score)
+        said.setdefault(key, Hit(key)).score += share
+    return sorted([*said.values(), *others], key=attrgetter("score"), reverse=True)
 
 
-def rank(db: Database, query: Query, spans: Sequence[Span]) -> Ranking:
+def rank(db: Database, query: Query, spans: Spans) -> Ranking:
     lists, partial = _gather(db, query, spans) if spans else ([], False)
     if not lists:
         return Ranking()
-    total = max(postings.messages_in(spans), *(count for _, count in lists)) + 1
+    total = max(spans.messages, *(count for _, count in lists)) + 1
     weights = np.array([math.log(1 + (total - count + 0.5) / (max(count, 1) + 0.5)) for _, count in lists])
     similar, nearness = query.similar or (np.empty(0, dtype=np.int64), np.empty(0))
     rowids, places = np.unique(np.concatenate([*(rowids for rowids, _ in lists), similar]), return_inverse=True)

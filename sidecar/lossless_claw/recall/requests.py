@@ -11,13 +11,14 @@ from lossless_claw.messages import Json
 MAX_PATTERN_CHARS = 2000
 
 Offset = Annotated[int, Meta(ge=0)]
+Number = Annotated[int, Meta(ge=0, le=10**9)]
 Line = Annotated[int, Meta(ge=1, description="Line number, from 1")]
 Cap = Annotated[int, Meta(ge=1, description="Most tokens to return")]
 
 
 class Scoped(Struct, rename="camel", kw_only=True):
     all_conversations: Annotated[bool, Meta(description="Also other conversations, where the operator allows")] = False
-    conversation_id: Annotated[int, Meta(description="Only this conversation: the first number in a msg_ id")] = 0
+    conversation_id: Annotated[Number, Meta(description="Only this conversation: the first number in a msg_ id")] = 0
 
 
 class Grep(Scoped):

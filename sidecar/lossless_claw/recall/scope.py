@@ -1,14 +1,12 @@
 """Who may recall what. Every tool reads through a `Scope`, and this is the only place that makes one."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from msgspec import Struct
 
 from lossless_claw.config import Settings
 from lossless_claw.store import events, sessions
 from lossless_claw.store.database import Database
-from lossless_claw.store.events import Span
 from lossless_claw.store.sessions import Session
 
 
@@ -23,26 +21,22 @@ class Caller(Struct, rename="camel"):
 
 @dataclass
 class Scope:
+    db: Database
     sessions: list[Session]
     current: Session | None = None
+    prefix: str | None = None  # also the sessions whose keys begin with this, but for deleted ones
     only: int = 0  # the one session that the caller asked for, if any
     opens_any_id: bool = False
 
-    @cached_property
-    def spans(self) -> list[Span]:
-        """What to search, in order of key. Others reach what a fork inherited only through its origin."""
-        keys = {session.n: session.key for session in self.sessions}
-        spans = []
-        for session in sorted(self.sessions, key=lambda session: session.n):
-            whole = session.key in (keys.get(session.origin), self.current and self.current.key)
-            first = 1 if whole else session.inherited + 1
-            last = session.head if session.reach is None else session.reach
-            if first <= last and self.only in (0, session.n):
-                spans.append(events.span(session.n, first, last))
-        return spans
+    def bounds(self, only: int = 0) -> list[int]:
+        """The first and last key of each span that may be read."""
+        own_key = self.current.key if self.current else ""
+        return sessions.bounds(self.db, self.sessions, self.prefix, own_key, only or self.only)
 
     def permits(self, key: int) -> bool:
-        return self.opens_any_id or any(low <= key <= high for low, high in self.spans)
+        n = key >> events.POSITION_BITS
+        bounds = self.bounds(n) if n and self.only in (0, n) else []
+        return self.opens_any_id or (bool(bounds) and bounds[0] <= key <= bounds[1])
 
 
 def _ancestors(db: Database, key: str) -> list[str] | None:
@@ -78,13 +72,17 @@ def scope_for(db: Database, settings: Settings, caller: Caller, *, wide: bool) -
     level = [session for session in found.values() if session.reach != 0]
     while level := [child for child in sessions.children_of(db, level) if child.n not in found]:
         found |= {child.n: child for child in level}
+    scope = Scope(db, [session for session in found.values() if session.state != "staged"], current)
     if wide and key and _may_widen(db, settings, key, caller.sender_is_owner):
-        others = sessions.outlines(db, None if settings.recall_scope == "all" else sessions.agent_of(key))
-        found = {other.n: other for other in others if other.state != "deleted"} | found
-    return Scope([session for session in found.values() if session.state != "staged"], current)
+        scope.prefix = "" if settings.recall_scope == "all" else f"agent:{sessions.agent_of(key)}:"
+    return scope
 
 
 def operator_scope(db: Database, name: str | None) -> Scope:
     """For the command line, whose user can read the file anyway."""
-    found = sessions.named(db, name) if name else sessions.recent(db)[::-1]
-    return Scope(found, found[-1] if found else None, opens_any_id=True)
+    found = (
+        sessions.named(db, name)
+        if name
+        else [*sessions.select(db, "state = 'deleted'"), *sessions.recent(db, 21)[::-1]]
+    )
+    return Scope(db, found, found[-1] if found else None, None if name else "", opens_any_id=True)

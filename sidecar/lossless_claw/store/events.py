@@ -17,6 +17,7 @@ UNSHOWABLE, OFF_BRANCH, SIDE, PRUNED, FORGOTTEN = 1, 2, 4, 8, 16
 ERASED = PRUNED | FORGOTTEN
 
 _COLUMNS = "key, role, time, tokens, size, entry, body"
+_decode = json.JSONDecoder().raw_decode  # a stored line opens with its brace
 
 
 class Stored(NamedTuple):
@@ -63,7 +64,7 @@ def parse_id(name: str) -> int | None:
 
 def _stored(db: Database, where: str, *values: object) -> Iterator[Stored]:
     for key, role, time, tokens, size, entry, body in db.rows(f"SELECT {_COLUMNS} FROM events WHERE {where}", *values):
-        yield Stored(key, role, time, tokens, size, entry, message_in(json.loads(db.unpack(body))) or {})
+        yield Stored(key, role, time, tokens, size, entry, message_in(_decode(db.unpack(body))[0]) or {})
 
 
 def shown(db: Database, within: Span, *, newest_first: bool = False, limit: int = -1) -> Iterator[Stored]:
@@ -128,11 +129,11 @@ def during(db: Database, within: Span, since: int, before: int) -> Span | None:
     return Span(max(low, within.low), min(high, within.high)) if low else None
 
 
-def said_near(db: Database, keys: list[int]) -> dict[int, list[tuple[int, int]]]:
+def said_near(db: Database, keys: list[int]) -> list[list[tuple[int, int]]]:
     """For each key: key and size of what the user and the assistant said around it, in order."""
-    sql = """SELECT value, (SELECT json_group_array(json_array(key, size)) FROM events
-        WHERE key BETWEEN value - 5 AND value + 5 AND role IN (1, 2) AND NOT hidden) FROM json_each(?)"""
-    return {key: json.loads(near) for key, near in db.all(sql, to_json(keys))}
+    sql = """SELECT json_group_array(json((SELECT json_group_array(json_array(key, size)) FROM events
+        WHERE key BETWEEN value - 5 AND value + 5 AND role IN (1, 2) AND NOT hidden))) FROM json_each(?)"""
+    return list(json.loads(db.value(sql, to_json(keys))))
 
 
 def bodies(db: Database, within: Span) -> Iterator[tuple[int, int, bytes]]:

@@ -138,11 +138,14 @@ def any_of(terms: Iterable[str]) -> str:
     return f"({' OR '.join(quoted)})"
 
 
-def postings(db: Database, expression: str, within: Span, limit: int = -1, *, newest: bool = False) -> str:
-    """Matching rowids with commas between: one string crosses into Python far quicker than rows do."""
-    order = "DESC" if newest else ""
-    rows = f"SELECT rowid FROM search WHERE search MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid {order} LIMIT ?"
-    return db.value(f"SELECT group_concat(rowid) FROM ({rows})", expression, *_rowids(within), limit) or ""
+def postings(db: Database, expressions: Sequence[str], within: Span, limit: int, *, newest: bool = False) -> list[str]:
+    """For each expression, the matching rowids with commas between. One string crosses into Python quickest."""
+    rows = f"""SELECT rowid FROM search WHERE search MATCH expression.value AND rowid BETWEEN ? AND ?
+        ORDER BY rowid {"DESC" if newest else ""} LIMIT ?"""
+    sql = f"""SELECT group_concat(ifnull((SELECT group_concat(rowid) FROM ({rows})), ''), ';')
+        FROM json_each(?) AS expression"""
+    found: str | None = db.value(sql, *_rowids(within), limit, to_json(expressions))
+    return (found or "").split(";") if expressions else []
 
 
 def words_with(db: Database, piece: str, *, at_start: bool, limit: int) -> list[str]:
@@ -168,7 +171,7 @@ def check_newest(db: Database, within: Span) -> None:
     for stored in list(events.shown(db, within, newest_first=True, limit=12)):
         text = replace_base64(searchable_text(stored), " ")
         terms = words.query_terms(text if len(text) < 400 else text[:400].rpartition(" ")[0])
-        if terms and not postings(db, any_of(terms), Span(stored.key, stored.key)):
+        if terms and not postings(db, [any_of(terms[:2])], Span(stored.key, stored.key), 1)[0]:
             raise apsw.CorruptError(f"fts5: {stored.id} is missing")
 
 

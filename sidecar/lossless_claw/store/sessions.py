@@ -140,14 +140,20 @@ def children_of(db: Database, parents: list[Session]) -> list[Session]:
     return select(db, where, to_json([parent.n for parent in parents]))
 
 
-def outlines(db: Database, agent: str | None) -> list[Session]:
-    """An agent's sessions, or everyone's, with only the fields that say what of each can be recalled."""
-    keys = ("", "\U0010ffff") if agent is None else (f"agent:{agent}:", f"agent:{agent};")
-    sql = "SELECT n, key, state, head, origin, inherited, reach, unindexed FROM sessions WHERE +key >= ? AND +key < ?"
-    return [
-        Session(n, "", key, "", state, head=head, origin=origin, inherited=copied, reach=reach, unindexed=unindexed)
-        for n, key, state, head, origin, copied, reach, unindexed in db.rows(sql, *keys)
-    ]
+def bounds(db: Database, listed: list[Session], prefix: str | None, own_key: str, only: int) -> list[int]:
+    """First and last key, in order, of what can be recalled of the listed sessions and of those with a key prefix.
+
+    What a fork inherited is reached through its origin, except by the fork itself. A rewind's copy is the live one.
+    """
+    chosen = "n IN (SELECT value FROM json_each(?1))"
+    if prefix is not None:
+        chosen = f"(+key BETWEEN ?2 AND ?2 || char(0x10ffff) AND state NOT IN ('deleted', 'staged') OR {chosen})"
+    whole = f"NOT inherited OR key IN (?3, (SELECT key FROM sessions WHERE n = this.origin AND {chosen}))"
+    sql = f"""SELECT group_concat(((n << 24) + first) || ',' || ((n << 24) + last)) FROM (
+        SELECT n, iif({whole}, 1, inherited + 1) AS first, ifnull(reach, head) AS last FROM sessions AS this
+        WHERE {chosen} AND {"n = ?4" if only else "NOT ?4"} AND first <= last ORDER BY n)"""
+    found = db.value(sql, to_json([session.n for session in listed]), prefix, own_key, only)
+    return msgspec.json.decode(f"[{found or ''}]", type=list[int])
 
 
 def imported_as(db: Database, session_id: str) -> list[Session]:

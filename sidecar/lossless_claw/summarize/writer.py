@@ -37,7 +37,7 @@ def batches(blocks: list[str], room: int) -> Iterator[str]:
     used = 0
     for block in blocks:
         while block:
-            part = tokens.longest_prefix(block[: room * 4], lambda text: tokens.size_of(text) <= room) or block[0]
+            part = tokens.longest_prefix(block[: room * 4], lambda text: tokens.size_of(text) / room) or block[0]
             block, size = block[len(part) :], tokens.size_of(part)
             if batch and used + size > room:
                 yield "\n\n".join(batch)
