@@ -68,7 +68,8 @@ def medians(hosts: dict[str, OpenClaw]) -> dict[str, str]:
 
 def main() -> None:
     engines = {"`legacy`": (None, {}), "An engine that does nothing": (ROOT / "benchmarks/empty-engine", {})}
-    engines |= {"This engine": (ROOT / "node-bridge", {})} | {"The peer": (Path(path), PEER) for path in sys.argv[1:]}
+    engines |= {"This engine": (ROOT / "node-bridge", {})}
+    engines |= {"The peer": (Path(sys.argv[1]), PEER)} if sys.argv[1:] else {}
     with ExitStack() as stack:
         hosts = {name: prepare(stack, *engine) for name, engine in engines.items()}
         compacted = medians(hosts)

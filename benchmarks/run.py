@@ -94,7 +94,7 @@ def time_viewer(env: dict[str, str]) -> float:
     start, shown = time.perf_counter(), b""
     with subprocess.Popen([*LCM, "browse"], stdin=theirs, stdout=theirs, stderr=theirs, env=env) as viewer:
         os.close(theirs)
-        while b"tokens stored" not in shown:
+        while b"turns" not in shown:
             shown += os.read(ours, 65_536)
         seconds = time.perf_counter() - start
         viewer.kill()
