@@ -83,9 +83,12 @@ await turns(main, 1);
 await idle();
 await turns(main, 3);
 await idle();
+const layout = isPeer ? "" : await main.tool("lcm_describe", {});
+const id = (/sum_\w+/.exec(layout) ?? /msg_\w+/.exec(layout))?.[0];
 if (!isPeer) {
   await host.stop();
   figures.disk = disk();
+  fs.cpSync(state, `${state}-copy`, { recursive: true }); // for run.py to time the commands on
   await host.start();
   await turns(main, 1);
   await idle();
@@ -110,8 +113,6 @@ if (!isPeer) {
     }
     figures[`${name}Facts`] = `${asked}, ${unasked}`;
   }
-  const id =
-    /sum_\w+/.exec(await main.tool("lcm_describe", {}))?.[0] ?? /msg_\w+/.exec(await main.tool("lcm_describe", {}))[0];
   figures.describe = await median(31, () => main.tool("lcm_describe", { id }));
   figures.expand = await median(31, () => main.tool("lcm_expand", { id }));
   figures.expandQuery = await median(5, () => main.tool("lcm_expand_query", { prompt: text.fact().question }));

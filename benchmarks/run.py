@@ -83,7 +83,9 @@ def time_commands(state: Path, ids: dict[str, str]) -> dict[str, float]:
     for command in commands:
         with (state / f"{command[0]}.out").open("wb") as output:
             start = time.perf_counter()
-            subprocess.run([*LCM, *command], stdout=output, env=env, check=command != ["doctor"])
+            subprocess.run(
+                [*LCM, *command], stdout=output, stderr=subprocess.PIPE, env=env, check=command != ["doctor"]
+            )
         figures[f"`lcm {command[0]}`, s"] = time.perf_counter() - start
     return figures
 
@@ -122,7 +124,7 @@ def measure(entry: Path, kind: str, size: int, seed: int, commands: bool) -> dic
         }
         figures = json.loads(run_script("measure.mjs", folder, **job).splitlines()[-1])
         ids = figures.pop("ids", None)
-        return figures | (time_commands(Path(folder, "state"), ids) if ids and commands else {})
+        return figures | (time_commands(Path(folder, "state-copy"), ids) if ids and commands else {})
 
 
 def floor() -> str:

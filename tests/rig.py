@@ -9,10 +9,10 @@ import sys
 
 from lossless_claw import config, messages, tokens
 from lossless_claw.engine import Engine
-from lossless_claw.hooks import Ask, Compact, Page
 from lossless_claw.recall.scope import Caller
 from lossless_claw.services import Services
 from lossless_claw.store import events, files, sessions, summaries, verify
+from lossless_claw.turn.hooks import Ask, Compact, Page
 
 START = 1_767_225_600_000  # 2026-01-01
 _numbers = itertools.count(1)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from lossless_claw.hooks import Ref
+from lossless_claw.turn.hooks import Ref
 from rig import assistant, calls, size, text, user
 
 

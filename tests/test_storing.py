@@ -8,9 +8,9 @@ import pytest
 
 from lossless_claw import transcript
 from lossless_claw.errors import StoreError
-from lossless_claw.hooks import Page
 from lossless_claw.store import database, schema, sessions
 from lossless_claw.store.database import Database
+from lossless_claw.turn.hooks import Page
 from rig import assistant, calls, filler, result, text, tool_round, user
 
 

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from lossless_claw import tokens
-from lossless_claw.models import client
+from lossless_claw.models.failures import Failure, ModelError
 from lossless_claw.operate import status
 from lossless_claw.store import ledger
 from provider import TOO_LONG, Reply
@@ -268,14 +268,14 @@ async def test_litellm_reaches_each_kind_of_provider_with_the_hosts_key(make_rig
 
     route = (await rig.services.models.routes("summary", "o/m"))[0]
     faults = {
-        client.Failure.RATE_LIMITED: Reply("key-for-o", status=429, headers=(("retry-after", "77"),)),
-        client.Failure.REFUSED: Reply("bad key-for-o", status=401),
-        client.Failure.TOO_LONG: Reply(TOO_LONG, status=400),
-        client.Failure.REJECTED: Reply("They began to", stop="content_filter"),
+        Failure.RATE_LIMITED: Reply("key-for-o", status=429, headers=(("retry-after", "77"),)),
+        Failure.REFUSED: Reply("bad key-for-o", status=401),
+        Failure.TOO_LONG: Reply(TOO_LONG, status=400),
+        Failure.REJECTED: Reply("They began to", stop="content_filter"),
     }
     for kind, reply in faults.items():
         provider.summarise = lambda _, reply=reply: reply
-        with pytest.raises(client.ModelError) as failed:
+        with pytest.raises(ModelError) as failed:
             await rig.services.models.complete(route, "summary", "Merge these", "text", 100)
         assert (failed.value.kind, failed.value.retry_after) == (kind, 77 * bool(reply.headers))
     assert b"key-for" not in rig.bytes_on_disk()

@@ -15,7 +15,7 @@ from lossless_claw.models.client import Models
 from lossless_claw.models.host import Host
 from lossless_claw.recall.meaning import Embedder
 from lossless_claw.recall.tools import Tools
-from lossless_claw.store import index
+from lossless_claw.store import reindex
 from lossless_claw.store.background import Background
 from lossless_claw.store.database import Database
 from lossless_claw.store.failures import FAILURES, explain
@@ -112,17 +112,17 @@ class Services:
 
     def _reindex(self) -> None:
         async def rebuild() -> None:
-            while index.rebuild_some(self.db, 40):
+            while reindex.rebuild_some(self.db, 40):
                 await asyncio.sleep(0.001)
 
-        if index.is_incomplete(self.db):
+        if reindex.is_incomplete(self.db):
             self.background.start("index", rebuild)
 
     def _mend_index(self, error: Exception) -> bool:
-        if not index.is_damage(error):
+        if not reindex.is_damage(error):
             return False
         self.problems.note("index", f"The search index was damaged ({error}). It is being rebuilt from the messages.")
-        index.start_over(self.db)
+        reindex.start_over(self.db)
         self._reindex()
         return True
 

@@ -70,12 +70,12 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check the database, and that every summary leads to all its sources. Exits with 1 if not."""
-    from lossless_claw.store import index
+    from lossless_claw.store.reindex import rebuild
     from lossless_claw.store.verify import faults
 
     with opened(db) as (database, _), progress("Checking") as advance:
         if reindex:
-            index.rebuild(database, advance)
+            rebuild(database, advance)
         found = faults(database)
     show(
         {"ok": not found, "faults": found}, "\n".join(f"Fault: {fault}" for fault in found) or "All is sound.", as_json

@@ -12,8 +12,6 @@ DEFAULT_WINDOW = 128_000
 TOOL_SCHEMAS = 5000  # the host's budget leaves these out
 SYSTEM_PROMPT = 8000  # assumed until the host tells us
 REFERENCE_SIZE = 300  # at most, for a message that is shown by reference
-PREPARE_AT = 0.75  # of the threshold: whole chunks are summarised from here on
-IMMINENT_AT = 0.92  # and from here on, smaller ones too
 SHORT_TAIL = 0.4  # of the threshold: what stays verbatim when the whole fresh tail does not fit
 SHRINK_LASTS_MS = 86_400_000
 

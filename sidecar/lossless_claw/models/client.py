@@ -8,15 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
-from enum import Enum
 
 from lossless_claw import tokens
 from lossless_claw.config import Settings
 from lossless_claw.errors import ConfigError, LcmError
-from lossless_claw.host_config import PLUGIN_ID
 from lossless_claw.messages import Json, well_formed
 from lossless_claw.models import routes
+from lossless_claw.models.failures import Failure, ModelError, error_from
 from lossless_claw.models.host import Host
 from lossless_claw.models.routes import Route
 from lossless_claw.models.worker import Worker
@@ -30,34 +28,6 @@ _THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOT
 EMBEDDED_AT_ONCE = 64  # Gemini takes 100, and litellm does not split a batch
 
 
-class Failure(Enum):
-    """Each with its words, and the longest pause after it in seconds."""
-
-    REFUSED = "refused access", 900
-    NOT_FOUND = "was not found", 900
-    RATE_LIMITED = "is rate limited", 300
-    TOO_LONG = "has a smaller window than configured", 300
-    TIMED_OUT = "timed out", 300
-    UNAVAILABLE = "is unavailable", 120
-    REJECTED = "gave no usable reply", 1800
-
-
-_BY_STATUS = {
-    **dict.fromkeys((400, 422), Failure.REJECTED),
-    **dict.fromkeys((401, 402, 403), Failure.REFUSED),
-    404: Failure.NOT_FOUND,
-    408: Failure.TIMED_OUT,
-    413: Failure.TOO_LONG,
-    429: Failure.RATE_LIMITED,
-}
-
-
-class ModelError(LcmError):
-    def __init__(self, kind: Failure, detail: str, retry_after: float = 0) -> None:
-        super().__init__(f"{kind.value[0]}: {detail}")
-        self.kind, self.retry_after = kind, retry_after
-
-
 @dataclass
 class _Health:
     failures: int = 0  # in a row
@@ -66,28 +36,6 @@ class _Health:
     patience: int = 1  # on the timeout; a slow local model gets more each time
     thinks: bool = False  # it has run out of room for its reply before
     window: int = 0
-
-
-def _seconds(retry_after: str | None) -> float:
-    with suppress(ValueError, TypeError):
-        return float(retry_after or 0)
-    with suppress(ValueError, TypeError):
-        return parsedate_to_datetime(retry_after or "").timestamp() - time.time()
-    return 0
-
-
-def _error(reply: Json, route: Route) -> ModelError:
-    """Failures are told apart by status and exception type, never by their text."""
-    kinds, status = reply.get("kinds") or [], reply.get("status")
-    too_long = "ContextWindowExceededError" in kinds
-    kind = Failure.TOO_LONG if too_long else _BY_STATUS.get(status or 0, Failure.UNAVAILABLE)
-    detail = str(reply["error"])
-    if "LLM_COMPLETION_NOT_AUTHORIZED" in kinds:
-        kind, detail = Failure.REFUSED, f"set plugins.entries.{PLUGIN_ID}.llm.allowModelOverride to true. {detail}"
-    if len(key := (route.litellm or {}).get("api_key") or "") > 4:
-        detail = detail.replace(key, "***")
-    detail = " ".join(detail.split())[:200]
-    return ModelError(kind, f"HTTP {status}, {detail}" if status else detail, _seconds(reply.get("retryAfter")))
 
 
 class Models:
@@ -153,7 +101,7 @@ class Models:
                 route, system, prompt, most, self.settings.summary_timeout_ms * health.patience / 1000
             )
             if "error" in reply:
-                raise _error(reply, route)
+                raise error_from(reply, route)
             text = well_formed(_THINKING.sub("", reply.get("text") or "")).strip()
             usage = self._usage(route, reply.get("usage") or {}, system + prompt, text)
             if reply.get("stop") == "length":
@@ -241,6 +189,6 @@ class Models:
         for at in range(0, len(texts), EMBEDDED_AT_ONCE):
             reply = await self._embedder.call("embed", {"texts": texts[at : at + EMBEDDED_AT_ONCE], **arguments})
             if "error" in reply:
-                raise _error(reply, route)
+                raise error_from(reply, route)
             vectors += [base64.b64decode(vector) for vector in reply["vectors"]]
         return vectors

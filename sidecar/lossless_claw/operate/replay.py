@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from lossless_claw import messages, words
 from lossless_claw.engine import Engine
-from lossless_claw.hooks import Ask, Page, Ref
 from lossless_claw.messages import Json, Role
 from lossless_claw.recall.scope import Caller
 from lossless_claw.store import events, sessions
 from lossless_claw.transcript import Entry, message_in
+from lossless_claw.turn.hooks import Ask, Page, Ref
 
 
 @dataclass

@@ -16,7 +16,7 @@ from lossless_claw.recall.postings import Spans
 from lossless_claw.recall.rank import Hit
 from lossless_claw.recall.reader import Reader, next_call
 from lossless_claw.recall.requests import MAX_PATTERN_CHARS, Grep
-from lossless_claw.store import events, index
+from lossless_claw.store import events, index, reindex
 from lossless_claw.store.events import Span
 from lossless_claw.wrapper import wrap
 
@@ -56,7 +56,7 @@ class Search:
         self.spans = Spans.of(sorted(set(map(reader.span_of, request.file_ids)))) or Spans(reader.scope.bounds())
         if self.since or self.before < times.LATEST:
             self.spans = Spans.of(self._during(self.since, self.before))
-        self.indexed = not index.is_incomplete(reader.db)
+        self.indexed = not reindex.is_incomplete(reader.db)
 
     def _during(self, since: int, before: int) -> list[Span]:
         narrowed = (events.during(self.reader.db, span, since, before) for span in self.spans)
@@ -134,7 +134,7 @@ class Search:
             if any("cut short" in remark for remark in found.remarks):
                 break
         if self.indexed and self.spans:
-            index.check_newest(self.reader.db, self.spans[-1])
+            reindex.check_newest(self.reader.db, self.spans[-1])
         return Found([], [remark for remark in remarks if "match its words" not in remark])
 
     def _ordered(self, hits: list[Hit]) -> list[Hit]:

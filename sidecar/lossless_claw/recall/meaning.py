@@ -13,6 +13,7 @@ from lossless_claw.errors import LcmError
 from lossless_claw.models.client import Models
 from lossless_claw.recall.postings import Rowids
 from lossless_claw.store import events, index, sessions
+from lossless_claw.store import vectors as store
 from lossless_claw.store.database import Database
 from lossless_claw.store.events import Span
 from lossless_claw.store.problems import Problems
@@ -26,7 +27,7 @@ RETRY_SECONDS = 60
 def similar(db: Database, vector: bytes, spans: Iterable[Span]) -> tuple[Rowids, NDArray[np.float64]] | None:
     """The nearest passages, each with a nearness from 0, for the least near of them, to 1."""
     query = np.frombuffer(vector, dtype=np.int8).astype(np.float32)
-    rows = (row for span in spans for row in index.vectors(db, span) if len(row[1]) == len(vector))
+    rows = (row for span in spans for row in store.of(db, span) if len(row[1]) == len(vector))
     rowids, cosines = [], []
     while batch := list(islice(rows, 4096)):
         keys, blobs = zip(*batch, strict=True)
@@ -87,7 +88,7 @@ class Embedder:
     async def catch_up(self, key: str) -> None:
         """Embed what is new in the sessions with this key."""
         db = self._db
-        index.use_embedding_model(db, self._models.settings.embedding_model)
+        store.use_model(db, self._models.settings.embedding_model)
         while behind := [session for session in sessions.by_key(db, key) if session.embedded < session.head]:
             reached, texts = await db.read(_next_batch, behind[-1].n)
             vectors = await self._embed([text for _, text in texts]) if texts else []
@@ -95,5 +96,5 @@ class Embedder:
                 return
             with sessions.edit(db, behind[-1].n) as session:
                 if session.revision == behind[-1].revision:  # else some of it may have been erased
-                    index.put_vectors(db, [(rowid, vector) for (rowid, _), vector in zip(texts, vectors, strict=True)])
+                    store.put(db, [(rowid, vector) for (rowid, _), vector in zip(texts, vectors, strict=True)])
                     session.embedded = reached

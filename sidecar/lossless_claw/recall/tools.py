@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeVar
 from lossless_claw.config import Settings
 from lossless_claw.errors import InputError, LcmError, NotFoundError
 from lossless_claw.messages import Json, well_formed
-from lossless_claw.models.client import ModelError, Models
+from lossless_claw.models.client import Models
+from lossless_claw.models.failures import ModelError
 from lossless_claw.recall import grep
 from lossless_claw.recall.describe import describe
 from lossless_claw.recall.expand import expand

@@ -15,12 +15,12 @@ from lossless_claw import __version__, config, times, tokens
 from lossless_claw.channel import Channel, Handler, claim_stdio
 from lossless_claw.engine import Engine
 from lossless_claw.errors import InputError, LcmError
-from lossless_claw.hooks import PROTOCOL, Ask, Compact, Page, Ref
 from lossless_claw.host_config import state_dir
 from lossless_claw.messages import Json
 from lossless_claw.operate import chat, prune
 from lossless_claw.recall.scope import Caller
 from lossless_claw.services import Services
+from lossless_claw.turn.hooks import PROTOCOL, Ask, Compact, Page, Ref
 
 T = TypeVar("T")
 HOST_SECONDS = 60

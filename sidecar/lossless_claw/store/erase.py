@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from lossless_claw.errors import StoreError
-from lossless_claw.store import events, index, intake, publications, sessions, summaries
+from lossless_claw.store import events, index, intake, publications, reindex, sessions, summaries
 from lossless_claw.store.database import Database
 from lossless_claw.store.events import FORGOTTEN, Span
 from lossless_claw.store.sessions import Session
@@ -75,7 +75,7 @@ def give_space_back(db: Database) -> None:
 
 def scrub(db: Database, progress: Callable[[], object]) -> None:
     """Leave nothing that was erased in the index, in free pages or in the write-ahead log."""
-    index.rebuild(db, progress)
+    reindex.rebuild(db, progress)
     db.run("VACUUM")
     for _ in range(6):
         if not db.value("PRAGMA wal_checkpoint(TRUNCATE)"):

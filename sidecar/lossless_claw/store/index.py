@@ -8,21 +8,16 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-import apsw
-
 from lossless_claw import words
 from lossless_claw.messages import Role, is_host_context, prose, replace_base64, sender, text_of, to_json
-from lossless_claw.store import events, sessions
 from lossless_claw.store.database import Database
 from lossless_claw.store.events import Span, Stored
-from lossless_claw.store.schema import INDEX
 
 KEY_SHIFT, NUMBER_SHIFT, KIND_SHIFT = 17, 5, 3
 NUMBER_MASK = (1 << KEY_SHIFT - NUMBER_SHIFT) - 1
 USER, ASSISTANT, TOOL, SUMMARY = range(4)
 LENGTHS = (6, 10, 15, 22, 33, 50, 80, 130)  # distinct words, for each value of a rowid's last three bits
 ENCODED = "\ue000"  # the term for a passage of a message with base64, which is not indexed
-_TABLES = ("search_data", "search_idx", "search_docsize", "search_config", "words")
 KNOWN_WORDS = 80_000
 Row = tuple[int, str]  # a passage's rowid and terms
 
@@ -112,7 +107,7 @@ def add(db: Database, messages: Sequence[Stored]) -> None:
     db.run("INSERT OR IGNORE INTO words SELECT value FROM json_each(?)", new)
 
 
-def _rowids(within: Span) -> tuple[int, int]:
+def rowids(within: Span) -> tuple[int, int]:
     return within.low << KEY_SHIFT, (within.high + 1 << KEY_SHIFT) - 1
 
 
@@ -127,9 +122,9 @@ def put_summary(db: Database, key: int, depth: int, text: str) -> None:
 def remove(db: Database, within: Span) -> None:
     """Take the messages in a span out of the index and the vectors."""
     where = f"id BETWEEN ? AND ? AND id >> {KIND_SHIFT} & 3 != {SUMMARY}"
-    doomed = db.all(f"SELECT id FROM search_docsize WHERE {where}", *_rowids(within))
+    doomed = db.all(f"SELECT id FROM search_docsize WHERE {where}", *rowids(within))
     db.connection.executemany("DELETE FROM search WHERE rowid = ?", doomed)
-    db.run("DELETE FROM vectors WHERE passage BETWEEN ? AND ?", *_rowids(within))
+    db.run("DELETE FROM vectors WHERE passage BETWEEN ? AND ?", *rowids(within))
 
 
 def any_of(terms: Iterable[str]) -> str:
@@ -144,7 +139,7 @@ def postings(db: Database, expressions: Sequence[str], within: Span, limit: int,
         ORDER BY rowid {"DESC" if newest else ""} LIMIT ?"""
     sql = f"""SELECT group_concat(ifnull((SELECT group_concat(rowid) FROM ({rows})), ''), ';')
         FROM json_each(?) AS expression"""
-    found: str | None = db.value(sql, *_rowids(within), limit, to_json(expressions))
+    found: str | None = db.value(sql, *rowids(within), limit, to_json(expressions))
     return (found or "").split(";") if expressions else []
 
 
@@ -154,92 +149,3 @@ def words_with(db: Database, piece: str, *, at_start: bool, limit: int) -> list[
             "SELECT word FROM words WHERE word >= ? AND word < ? LIMIT ?", piece, f"{piece}\U0010ffff", limit
         )
     return db.column("SELECT word FROM words WHERE instr(word, ?) LIMIT ?", piece, limit)
-
-
-def is_sound(db: Database) -> bool:
-    try:
-        db.run("INSERT INTO search (search) VALUES ('integrity-check')")
-    except Exception as error:
-        if not is_damage(error):
-            raise
-        return False
-    return True
-
-
-def check_newest(db: Database, within: Span) -> None:
-    """An index that has lost rows raises no error by itself. Before "no matches", see that it has a known message."""
-    for stored in list(events.shown(db, within, newest_first=True, limit=12)):
-        text = replace_base64(searchable_text(stored), " ")
-        terms = words.query_terms(text if len(text) < 400 else text[:400].rpartition(" ")[0])
-        if terms and not postings(db, [any_of(terms[:2])], Span(stored.key, stored.key), 1)[0]:
-            raise apsw.CorruptError(f"fts5: {stored.id} is missing")
-
-
-def is_damage(error: Exception) -> bool:
-    """Whether an error comes from the index alone."""
-    in_fts = getattr(error, "extendedresult", 0) == 267  # SQLITE_CORRUPT_VTAB
-    return in_fts or any(
-        sign in str(error) for sign in ("fts5", "vtable", "table: search", "main.search", "table: words")
-    )
-
-
-def start_over(db: Database) -> None:
-    """Empty the index, however damaged it is. `rebuild_some` fills it again."""
-
-    def replace(dropped: Sequence[str]) -> None:
-        abandoned = to_json([table for table in ("search", *_TABLES) if table not in dropped])
-        with db.write():
-            db.run("PRAGMA writable_schema = ON")
-            db.run("DELETE FROM sqlite_schema WHERE name IN (SELECT value FROM json_each(?))", abandoned)
-            db.run("PRAGMA writable_schema = RESET")
-            for table in dropped:
-                db.run(f"DROP TABLE IF EXISTS {table}")
-            db.run(f"{INDEX} UPDATE sessions SET unindexed = head")
-
-    try:
-        replace(_TABLES)
-    except apsw.CorruptError:  # a table with a damaged page cannot even be dropped
-        replace(())
-        db.run("VACUUM")
-
-
-def is_incomplete(db: Database) -> bool:
-    return bool(db.value("SELECT 1 FROM sessions WHERE unindexed > 0"))
-
-
-def rebuild_some(db: Database, batch: int = 100) -> bool:
-    """Index the newest messages that wait for it. False when none did."""
-    n = db.value("SELECT max(n) FROM sessions WHERE unindexed > 0")
-    if n is None:
-        return False
-    with sessions.edit(db, n) as session:
-        messages = events.whole(db, events.span(n, 1, session.unindexed), batch)
-        done = messages[0].position - 1 if len(messages) == batch else 0
-        add(db, messages)
-        sql = "SELECT last, depth, text FROM summaries WHERE session = ? AND last > ? AND last <= ?"
-        for last, depth, text in db.all(sql, n, done, session.unindexed):
-            put_summary(db, events.key_of(n, last), depth, text)
-        session.unindexed = done
-    return True
-
-
-def rebuild(db: Database, progress: Callable[[], object]) -> None:
-    start_over(db)
-    while rebuild_some(db, 500):
-        progress()
-
-
-def put_vectors(db: Database, rows: list[tuple[int, bytes]]) -> None:
-    db.connection.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
-
-
-def vectors(db: Database, within: Span) -> Iterable[tuple[int, bytes]]:
-    return db.rows("SELECT passage, vector FROM vectors WHERE passage BETWEEN ? AND ?", *_rowids(within))
-
-
-def use_embedding_model(db: Database, model: str) -> None:
-    """Vectors from different models cannot be compared."""
-    if db.recall("embedding_model") != model:
-        with db.write():
-            db.run("DELETE FROM vectors; UPDATE sessions SET embedded = 0")
-            db.remember("embedding_model", model)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import zstandard
 
-from lossless_claw.store import events, index, sessions, summaries
+from lossless_claw.store import events, reindex, sessions, summaries
 from lossless_claw.store.database import Database
 from lossless_claw.store.summaries import Summary
 
@@ -47,7 +47,7 @@ def _check_session(db: Database, session: sessions.Session) -> Iterator[str]:
 
 
 def faults(db: Database) -> list[str]:
-    if not index.is_sound(db):
+    if not reindex.is_sound(db):
         return ["the search index is damaged; `lcm verify --reindex` builds it again from the messages"]
     with db.snapshot():
         found = [line for line in db.column("PRAGMA integrity_check") if line != "ok"]

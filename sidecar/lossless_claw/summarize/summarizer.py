@@ -12,7 +12,8 @@ from functools import partial
 
 from lossless_claw import tokens
 from lossless_claw.errors import LcmError
-from lossless_claw.models.client import Failure, ModelError, Models
+from lossless_claw.models.client import Models
+from lossless_claw.models.failures import Failure, ModelError
 from lossless_claw.store import ledger, sessions, summaries
 from lossless_claw.store.background import Background
 from lossless_claw.store.database import Database

@@ -5,7 +5,8 @@ from functools import partial
 
 from lossless_claw import times, tokens
 from lossless_claw.config import Settings
-from lossless_claw.models.client import Failure, ModelError, Models
+from lossless_claw.models.client import Models
+from lossless_claw.models.failures import Failure, ModelError
 from lossless_claw.models.routes import Route
 from lossless_claw.store import events, summaries
 from lossless_claw.store.database import Database

@@ -9,6 +9,7 @@ from lossless_claw.context.view import Mirror, View
 from lossless_claw.messages import Role
 from lossless_claw.store.events import Stored
 from lossless_claw.store.sessions import Profile, Session
+from lossless_claw.turn.hooks import Ask
 
 MOST_SCALE = 3.0
 
@@ -46,8 +47,10 @@ class Live:
             self.profile, self.prepared = Profile(window or old.window, model=old.model, size=old.size), -1
         self.profile.model = model or old.model
 
-    def offer(self, offered: int, window: int, reserve: int | None, prompt: str, has_tools: bool) -> None:
-        """Take in the budget of a turn's first call."""
+    def begin_turn(self, ask: Ask) -> None:
+        """Take in the model, the budget and the tools of a turn's first call."""
+        self.see(0, ask.model)
+        offered, window, reserve, prompt = ask.budget, ask.window, ask.reserve, ask.prompt
         whole_window = reserve is None and offered >= window
         if reserve is None:
             window = offered
@@ -58,7 +61,8 @@ class Live:
         if not whole_window:  # the host has taken the prompt off; put it back, so that the room is the same each turn
             offered += int(tokens.host_chars(prompt) * 0.3)
         self.profile.reserve = budgets.reserve_for(window) if whole_window else reserve or 0
-        self.profile.room = max(1, budgets.room_from(offered, whole_window, has_tools))
+        self.profile.room = max(1, budgets.room_from(offered, whole_window, has_tools=ask.tools != []))
+        self.profile.can_recall = ask.tools is None or "lcm_grep" in ask.tools
 
     def calibrate(self, new: list[Stored]) -> None:
         """Compare the provider's count of a request that we assembled with our own."""

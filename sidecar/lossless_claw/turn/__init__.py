@@ -1,0 +1,1 @@
+"""What each hook does to a conversation: storing, assembling and compacting."""
