@@ -18,6 +18,8 @@ const lcm = async (...args) =>
   (await promisify(execFile)(python, ["-m", "lossless_claw", ...args], { maxBuffer: 2 ** 28 })).stdout;
 const idle = async () => isPeer || (await lcm("wait"));
 const quantile = (values, share) => values.toSorted((a, b) => a - b)[Math.ceil(values.length * share) - 1];
+const tail = (waits) =>
+  `${quantile(waits, 0.99).toFixed(1)} = ${(quantile(waits, 0.99) / quantile(waits, 0.5)).toFixed(1)}×`;
 const sessions = [];
 
 async function time(work) {
@@ -127,9 +129,9 @@ if (!isPeer) {
     running = false;
     await other;
     await idle();
-    return quantile(waits, 0.99);
+    return tail(waits);
   }
-  const [importing, summarising] = [history("importing", 30_000), host.session("summarising")];
+  const [importing, summarising] = [history("importing", 12_000), host.session("summarising")];
   sessions.push(summarising);
   globalThis.gc();
   figures.p99Importing = await beside(() => importing.hook("bootstrap").then(() => sleep(50)));
@@ -155,7 +157,7 @@ if (!isPeer) {
   await host.start({ embeddingModel: "Xenova/all-MiniLM-L6-v2" });
   await turns(main, 1);
   await sleep(4000); // for the model to load
-  figures.p99Embedding = quantile(await turns(main, 500), 0.99);
+  figures.p99Embedding = tail(await turns(main, 500));
   assert(JSON.parse(await lcm("status", "--json")).working, "the embedding ended before the turns did");
   assert.deepEqual(
     host.warnings.filter((line) => !/dailyTokenCap|still being read/.test(line)),

@@ -1,12 +1,13 @@
 // Carrying the host's transcript to the sidecar. Hooks are only signals to catch up: this is the one way in.
 import { existsSync } from "node:fs";
-import { setImmediate as nextTick } from "node:timers/promises";
+import { setImmediate as nextTick, setTimeout as sleep } from "node:timers/promises";
 import { type Json, sdk } from "./openclaw.ts";
 import { readBatch } from "./pages.ts";
 import type { Sidecar } from "./sidecar.ts";
 
-// Storing a batch of events blocks the sidecar, so batches are small while others are talking.
+// Storing a batch of events blocks the sidecar, so while others are talking, batches are small and far between.
 const BATCH = { alone: 1000, shared: 8 };
+const PAUSE_MS = 3;
 const SESSIONS_KEPT = 200;
 const RETRY_MS = 2000;
 
@@ -97,6 +98,10 @@ export class Transcripts {
     }
   }
 
+  private othersAreTalking(session: Session): boolean {
+    return this.lastTurn.sessionId !== session.target.sessionId && Date.now() - this.lastTurn.at < 3000;
+  }
+
   private async read(session: Session, reading: Reading): Promise<boolean> {
     const { readSessionTranscriptRawDelta: readPage } = await sdk();
     let saved = session.saved;
@@ -109,8 +114,7 @@ export class Transcripts {
     if (!readPage) return this.readFile(session);
     const from = (cursor?: string) => {
       const { sessionId, sessionKey, agentId, storePath } = session.target;
-      const shared = this.lastTurn.sessionId !== sessionId && Date.now() - this.lastTurn.at < 3000;
-      const most = shared ? BATCH.shared : BATCH.alone;
+      const most = this.othersAreTalking(session) ? BATCH.shared : BATCH.alone;
       return readBatch(readPage, { sessionId, sessionKey, agentId, storePath }, cursor, most);
     };
     let batch = await from(saved);
@@ -125,6 +129,7 @@ export class Transcripts {
         this.sidecar.call("ingest", page, 60_000),
         more ? nextTick().then(() => from(cursor)) : undefined,
       ]);
+      if (more && this.othersAreTalking(session)) await sleep(PAUSE_MS);
       session.gained += reply.new ?? 0;
       saved = reply.cursor;
       if (session.saved !== undefined || !(reply.stale || next)) session.saved = saved;

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -15,7 +16,7 @@ from lossless_claw.models.client import Models
 from lossless_claw.models.host import Host
 from lossless_claw.recall.meaning import Embedder
 from lossless_claw.recall.tools import Tools
-from lossless_claw.store import reindex
+from lossless_claw.store import erase, reindex
 from lossless_claw.store.background import Background
 from lossless_claw.store.database import Database
 from lossless_claw.store.failures import FAILURES, explain
@@ -57,6 +58,8 @@ class Services:
         self._closing = True
         await self.background.close()
         self.models.close()
+        with suppress(*FAILURES):
+            erase.give_space_back(self.db)  # merging the index leaves free pages
         self.db.close()
 
     async def guard(self, work: Callable[[], Awaitable[T]]) -> T:

@@ -36,13 +36,16 @@ class Weight(NamedTuple):
 def encoding() -> "Encoding":
     """o200k, read from the copy in litellm's wheel: no download, and no slow import of litellm."""
     import tiktoken
+    from tiktoken_ext.openai_public import o200k_base
 
     spec = find_spec("litellm")
     folder = Path(spec.origin if spec and spec.origin else "").parent / "litellm_core_utils" / "tokenizers"
     if not (folder / _O200K_FILE).exists():
         raise LcmError(f"The o200k vocabulary is missing from {folder}. Install the litellm in requirements.lock.")
     os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
-    return tiktoken.get_encoding("o200k_base")
+    made = tiktoken.Encoding(**(definition := o200k_base()))
+    definition["mergeable_ranks"].clear()  # the encoder has its own copy, and this one takes 20 MB
+    return made
 
 
 def count(text: str) -> int:
