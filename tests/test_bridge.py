@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from gateway import ROOT, node
+from lossless_claw import __version__
 from lossless_claw.errors import StoreError
 from rig import assistant, filler, user
 
@@ -53,7 +54,7 @@ def test_any_line_gets_a_json_rpc_answer_and_the_process_lives_on():
             child.stdin.write(b"\n".join([*lines, request("ping", id="end"), b""]))
             child.stdin.flush()
             answers = iter(
-                lambda: json.loads(child.stdout.readline()), {"jsonrpc": "2.0", "result": "0.1.0", "id": "end"}
+                lambda: json.loads(child.stdout.readline()), {"jsonrpc": "2.0", "result": __version__, "id": "end"}
             )
             return [answer for answer in answers if isinstance(answer, list) or "method" not in answer]
 

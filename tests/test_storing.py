@@ -1,11 +1,13 @@
 """Every message is kept once and whole, whichever way it arrives."""
 
 import json
+import lzma
 import stat
 
 import apsw
 import pytest
 
+from gateway import ROOT
 from lossless_claw import transcript
 from lossless_claw.errors import StoreError
 from lossless_claw.store import database, schema, sessions
@@ -188,6 +190,21 @@ def test_a_database_that_cannot_be_used_is_named_and_left_as_it_was(tmp_path, ki
     with pytest.raises(StoreError, match=kind):
         Database(path, create=True)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", [path.name for path in (ROOT / "tests/data").glob("format-*.db.xz")])
+async def test_a_database_of_a_released_format_opens_whole_and_carries_on(tmp_path, make_rig, name):
+    """Each file is what `lcm replay --db` wrote in the release that brought its format."""
+    (tmp_path / "lcm.db").write_bytes(lzma.decompress((ROOT / "tests/data" / name).read_bytes()))
+    rig = make_rig()
+    chat = rig.chat("lighthouse", session_id="lighthouse")
+    chat.events = list(map(json.loads, (ROOT / "examples/lighthouse.jsonl").read_text("utf-8").splitlines()[1:]))
+    assert chat.stored() == [event["message"] for event in chat.events] and chat.dag()
+    assert "不能在栏杆上钻孔" in await chat.grep("钻孔") and "7741-HERON" in await chat.grep(r"\d+-HERO")
+    await chat.talk(60)
+    await chat.assemble()
+    chat.assert_nothing_vanishes()
+    rig.check()
 
 
 def test_an_interrupted_migration_leaves_nothing_and_then_runs_once(tmp_path, monkeypatch):

@@ -1,3 +1,3 @@
 """Lossless context management for OpenClaw. Start reading at `engine.py`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
