@@ -126,7 +126,7 @@ export class Engine {
   }
 
   async prepareSubagentSpawn({ parentSessionKey: parentKey, childSessionKey: childKey }: Json) {
-    await this.shared.tell(`child ${childKey}`, "prepareSubagentSpawn", { parentKey, childKey });
+    await this.shared.linkChild(parentKey, childKey);
     return { rollback: () => this.shared.tell(`child ${childKey}`, "rollbackSubagentSpawn", { childKey }) };
   }
 

@@ -18,9 +18,7 @@ export default {
     registerTools(api, shared);
     registerChatCommands(api, shared);
     // A sub-agent with `lightContext` is not announced to the engine.
-    api.on("subagent_spawned", (_, { requesterSessionKey: parentKey, childSessionKey: childKey }) =>
-      shared.tell(`child ${childKey}`, "prepareSubagentSpawn", { parentKey: parentKey ?? "", childKey }),
-    );
+    api.on("subagent_spawned", (_, context) => shared.linkChild(context.requesterSessionKey, context.childSessionKey));
     api.on("session_end", async (event, context) => {
       const { sessionId, sessionKey, reason } = { ...context, ...event };
       if (reason === "deleted")

@@ -59,6 +59,11 @@ export class Shared {
     else await work().catch(() => this.transcripts.later(name, work));
   }
 
+  linkChild(sessionKey: string, childKey: string): Promise<void> {
+    const parent = { sessionId: "", sessionKey, agentId: this.transcripts.agentOf(sessionKey) };
+    return this.tell(`child ${childKey}`, "prepareSubagentSpawn", { ...parent, childKey });
+  }
+
   /** The next use starts a sidecar with the current settings. */
   private restart(): Promise<void> {
     this.transcripts.forgetAll();

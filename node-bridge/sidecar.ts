@@ -17,6 +17,7 @@ export class Sidecar {
   /** While set, calls fail at once with this cause, so that no turn waits. */
   private down: { cause: string; until: number } | undefined;
   private failures = 0;
+  private stops = 0;
   private lastExit = "";
   private readonly told = new Set<string>();
 
@@ -49,6 +50,7 @@ export class Sidecar {
 
   async stop(): Promise<void> {
     const child = this.child;
+    this.stops++;
     this.child = this.starting = this.down = undefined;
     await child?.stop(5000);
   }
@@ -67,9 +69,13 @@ export class Sidecar {
   }
 
   private async start(onInstall: (what: string) => void): Promise<Child> {
+    const stops = this.stops;
+    const isWanted = () => stops === this.stops;
     let child: Child | undefined;
     try {
-      const started = new Child(await findPython(this.host, onInstall), (method, params) =>
+      const python = await findPython(this.host, (what) => isWanted() && onInstall(what));
+      if (!isWanted()) throw new Error("The sidecar was stopped as it started.");
+      const started = new Child(python, (method, params) =>
         method === "log" ? this.host.log(params.level, params.text) : this.host.answer(method, params),
       );
       this.child = child = started;
@@ -82,13 +88,14 @@ export class Sidecar {
       void child.ended.then((cause) => this.crashed(started, cause));
       return child;
     } catch (error) {
+      if (!isWanted()) throw error;
       this.child = undefined;
       void child?.stop(1000);
       this.complain(error, FALLING_BACK); // after a long install, no hook is waiting to say so
       this.pause((error as Error).message);
       throw error;
     } finally {
-      this.starting = undefined;
+      if (isWanted()) this.starting = undefined;
     }
   }
 

@@ -67,6 +67,14 @@ export class Transcripts {
     return session;
   }
 
+  /** The agent whose turn is running under this key, if only one is. Agents can share the key `global`. */
+  agentOf(sessionKey: string): string | undefined {
+    const running = [...this.sessions.values()].filter(
+      ({ turns, target }) => turns && target.sessionKey === sessionKey,
+    );
+    return running.length === 1 ? running[0]?.target.agentId : undefined;
+  }
+
   forgetAll(): void {
     this.sessions.clear();
   }
@@ -118,24 +126,24 @@ export class Transcripts {
       return readBatch(readPage, { sessionId, sessionKey, agentId, storePath }, cursor, most);
     };
     let batch = await from(saved);
-    for (let stale = 0; stale < 8; ) {
+    for (let conflicts = 0; conflicts < 8; ) {
       const { lines, cursor, more, missing } = batch;
       session.missing = missing;
       if (missing && !reading.evenIfMissing) return true;
       if (!lines.length && session.saved !== undefined && !reading.terminal) return true;
-      const page = { ...session.target, ...reading, saved, cursor, more, lines };
       // The next batch is read while the sidecar stores this one.
       const [reply, next] = await Promise.all([
-        this.sidecar.call("ingest", page, 60_000),
+        this.sidecar.call("ingest", { ...session.target, ...reading, saved, cursor, more, lines }, 60_000),
         more ? nextTick().then(() => from(cursor)) : undefined,
       ]);
-      if (more && this.othersAreTalking(session)) await sleep(PAUSE_MS);
+      const finished = !reply.stale && !more;
       session.gained += reply.new ?? 0;
       saved = reply.cursor;
-      if (session.saved !== undefined || !(reply.stale || next)) session.saved = saved;
-      if (reply.stale) [batch, stale] = [await from(saved), stale + 1];
-      else if (next) [batch, stale] = [next, 0];
-      else return true;
+      if (finished || session.saved !== undefined) session.saved = saved;
+      if (finished) return true;
+      if (this.othersAreTalking(session)) await sleep(PAUSE_MS);
+      conflicts = reply.stale ? conflicts + 1 : 0;
+      batch = next && !reply.stale ? next : await from(saved);
     }
     throw new Error("Another process is writing to this session.");
   }

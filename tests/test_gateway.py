@@ -428,11 +428,20 @@ def test_forget_then_a_fork_legacy_a_host_summary_and_a_restart(host, key):
     host.chat(key, "hello")
 
 
-def test_the_global_session_scope(host):
-    host.restart({"session": {"scope": "global"}})
-    for text in (FACT, "look" + call("lcm_grep", pattern="vault code")):
-        assert host.chat("global", text, agentId="main") == "ok"
-    assert FACT in host.last.results[-1] and "agent:main:global" in host.lcm("sessions")
+def test_the_global_session_scope(tmp_path, provider):
+    host = OpenClaw(tmp_path, provider, config={"session": {"scope": "global"}, "tools": {"profile": "coding"}})
+    host.link()
+    host.start()
+    try:
+        for text in (FACT, "look" + call("lcm_grep", pattern="vault code")):
+            assert host.chat("global", text, agentId="main") == "ok"
+        assert FACT in host.last.results[-1] and "agent:main:global" in host.lcm("sessions")
+        host.chat("global", "delegate" + spawn(task="count\n@@say I counted 52 puffins"), agentId="main")
+        until(lambda: "background task completed" in host.last.history)
+        host.chat("global", "look" + call("lcm_grep", pattern='"I counted 52 puffins"'), agentId="main")
+        until(lambda: re.search(r"msg_2_\d+ assistant", host.last.results[-1]))  # it may have been queued
+    finally:
+        host.stop()
 
 
 def test_one_shot_runs_get_their_summaries_and_leave_no_process(tmp_path, provider):

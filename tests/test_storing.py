@@ -73,6 +73,14 @@ async def test_rows_that_must_not_be_shown_are_stored_and_stay_out_of_the_contex
     rig.check()
 
 
+async def test_a_wake_in_which_something_was_said_or_done_stays(rig):
+    chat, (call, answer) = rig.chat(), tool_round("ok", "heartbeat_respond", notify=False)
+    call["content"].insert(0, {"type": "text", "text": "The zebra backup failed."})
+    for steps in ([call, answer], tool_round("the walrus is fed")):
+        chat.write(user("[OpenClaw heartbeat poll]"), *steps, assistant("NO_REPLY"))
+    assert len(await chat.assemble()) == 8 and "zebra backup" in await chat.grep("zebra")
+
+
 async def test_a_rewritten_branch_replaces_the_old_one_and_can_be_switched_back(rig):
     chat = rig.chat()
     first, _, old_end = chat.write(user("start"), assistant("old walrus"), user("old end"))

@@ -69,8 +69,9 @@ class Engine:
             compacting.prepare(self._conversation(session))
             await self.services.summarizer.refined(session.n, seconds)
 
-    async def prepare_subagent_spawn(self, parent_key: str, child_key: str) -> None:
-        if (parents := sessions.by_key(self.db, parent_key)) and self.services.settings.stores(child_key):
+    async def prepare_subagent_spawn(self, parent: Ref, child_key: str) -> None:
+        parents = sessions.by_key(self.db, parent.key) or sessions.by_key(self.db, parent.session_key)
+        if parents and self.services.settings.stores(child_key):
             sessions.link_child(self.db, parents[-1].n, child_key)
 
     async def rollback_subagent_spawn(self, child_key: str) -> None:

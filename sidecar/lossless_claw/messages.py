@@ -178,17 +178,16 @@ def is_wake(message: Json) -> bool:
     return message.get("role") == "user" and prose(message).startswith(_WAKE_PROMPTS)
 
 
-def ends_idle_wake(message: Json) -> bool:
-    """A bare acknowledgement, or the result of the tool that some models give theirs with."""
-    if message.get("role") != "assistant":
-        return message.get("toolName") == "heartbeat_respond"
-    return prose(message).strip(" \n.!*`") in ("HEARTBEAT_OK", "NO_REPLY") and not tool_calls(message)
+def is_bare_ack(message: Json) -> bool:
+    said = message.get("role") == "assistant" and prose(message).strip(" \n.!*`")
+    return said in ("HEARTBEAT_OK", "NO_REPLY") and not tool_calls(message)
 
 
 def is_idle_step(message: Json) -> bool:
-    """Part of a wake in which nothing happens."""
+    """What may lie between a wake and its acknowledgement when nothing has happened."""
     calls = [(call.get("name"), arguments(call).get("notify")) for call in tool_calls(message)]
-    return calls == [("heartbeat_respond", False)] or ends_idle_wake(message) or is_host_context(message)
+    silent_call = calls == [("heartbeat_respond", False)] and not prose(message).strip()
+    return silent_call or message.get("toolName") == "heartbeat_respond" or is_host_context(message)
 
 
 def is_host_context(message: Json) -> bool:

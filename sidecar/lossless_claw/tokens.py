@@ -123,7 +123,8 @@ def longest_prefix(text: str, share: Callable[[str], float]) -> str:
     if over <= 1:
         return text
     while high - low > 1 and used < 0.95:
-        middle = low + max(1, int((high - low) * max(0.1, min(0.9, (0.98 - used) / (over - used)))))
+        guess = (0.98 - used) / (over - used)  # of the way from low to high, if the text between is even
+        middle = low + max(1, int((high - low) * max(0.1, min(0.9, guess))))  # and progress if it is not
         if (found := share(text[:middle])) <= 1:
             low, used = middle, found
         else:

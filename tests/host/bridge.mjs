@@ -62,6 +62,16 @@ async function recovers(session) {
 }
 
 const scenarios = {
+  async "a stop while the sidecar starts"() {
+    const host = await load();
+    await host.stop();
+    await host.start();
+    await recovers(host.session("s"));
+    await host.stop();
+    await sleep(500);
+    assert.equal(sidecar(), undefined);
+  },
+
   async "a bad setting"() {
     const host = await load({ config: { contextThreshold: "lots", retiredKey: 1 } });
     const session = await fallsBack(host, /contextThreshold is 'lots'.*above 0/);

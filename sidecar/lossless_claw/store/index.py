@@ -47,7 +47,8 @@ def passages_of(stored: Stored) -> tuple[str, list[Passage]]:
 class _Vocabulary(dict[str, str]):
     """The terms of the words that this connection has lately put in the `words` table."""
 
-    def __init__(self) -> None:
+    def __init__(self, schema: int) -> None:
+        self.schema = schema  # SQLite's count, which moves when any process rebuilds the index or restores a backup
         self.unsaved: list[str] = []
 
     def __missing__(self, word: str) -> str:
@@ -57,13 +58,11 @@ class _Vocabulary(dict[str, str]):
 
 
 def _vocabulary(db: Database) -> _Vocabulary:
-    version = db.value("PRAGMA schema_version")  # changes when any process rebuilds the index or restores a backup
-    if db.cache.get("schema") != version:
-        db.run("INSERT INTO search (search, rank) VALUES ('automerge', 0)")  # it works in bursts: see `_insert`
-    if db.cache.get("schema") != version or len(db.cache["words"]) > KNOWN_WORDS:
-        db.cache |= {"schema": version, "words": _Vocabulary()}
-    vocabulary: _Vocabulary = db.cache["words"]
-    return vocabulary
+    schema = db.value("PRAGMA schema_version")
+    known: _Vocabulary | None = db.cache.get("words")
+    if known is None or known.schema != schema or len(known) > KNOWN_WORDS:
+        known = db.cache["words"] = _Vocabulary(schema)
+    return known
 
 
 def _row(key: int, number: int, kind: int, text: str, terms_of: Callable[[str], str] = words.word_terms) -> Row:
@@ -79,11 +78,16 @@ def rowid_for(key: int, number: int, kind: int, text: str) -> int:
     return _row(key, number, kind, text)[0]
 
 
+def _merge(db: Database, pages: int) -> None:
+    """Each write does its own share of merging the index's segments. FTS5 by itself saves that up into bursts."""
+    if db.value("SELECT v FROM search_config WHERE k = 'automerge'") != 0:
+        db.run("INSERT INTO search (search, rank) VALUES ('automerge', 0)")
+    db.run("INSERT INTO search (search, rank) VALUES ('merge', ?)", 4 + pages)
+
+
 def _insert(db: Database, rows: list[Row]) -> None:
-    """Each write does its own share of merging the index's segments, so that none pays for many."""
     db.connection.executemany("INSERT INTO search (rowid, terms) VALUES (?, ?)", rows)
-    pages = 4 + sum([len(terms) for _, terms in rows]) // 400
-    db.run("INSERT INTO search (search, rank) VALUES ('merge', ?)", pages)
+    _merge(db, sum([len(terms) for _, terms in rows]) // 400)
 
 
 def add(db: Database, messages: Sequence[Stored]) -> None:
@@ -124,6 +128,7 @@ def remove(db: Database, within: Span) -> None:
     where = f"id BETWEEN ? AND ? AND id >> {KIND_SHIFT} & 3 != {SUMMARY}"
     doomed = db.all(f"SELECT id FROM search_docsize WHERE {where}", *rowids(within))
     db.connection.executemany("DELETE FROM search WHERE rowid = ?", doomed)
+    _merge(db, len(doomed))
     db.run("DELETE FROM vectors WHERE passage BETWEEN ? AND ?", *rowids(within))
 
 

@@ -26,8 +26,6 @@ class _Twin(NamedTuple):
 
 
 class _Row(NamedTuple):
-    """Columns of `events`, and the message, which is empty for an event that is none."""
-
     key: int
     entry: int
     parent: int | None  # None for the event before it
@@ -35,7 +33,6 @@ class _Row(NamedTuple):
     hidden: int
     time: int
     body: bytes | None
-    message: Json
 
 
 def entry_hash(session: Session, entry_id: str) -> int:
@@ -83,7 +80,7 @@ class _Intake:
             self.twins[hashed].append(_Twin(*twin))
         self.imported = [other.n for other in sessions.imported_as(db, session.id)] if session.adopting else []
         self.any_forgotten = db.value("SELECT 1 FROM forgotten LIMIT 1")
-        self.rows: list[_Row] = []  # not yet written
+        self.rows: list[tuple[Json, _Row]] = []  # not yet written, each with its message if it is one
         self.unindexed: list[Stored] = []
         self.new: list[Stored] = []
 
@@ -95,15 +92,15 @@ class _Intake:
 
     def flush(self) -> None:
         """Tokens are counted on a second core while this one indexes."""
-        rows, self.rows, unindexed, self.unindexed = self.rows, [], self.unindexed, []
-        weights = tokens.start_weighing([row.message for row in rows])
-        index.add(self.db, unindexed)
+        weights = tokens.start_weighing([message for message, _ in self.rows])
+        index.add(self.db, self.unindexed)
         values = []
-        for row, weight in zip(rows, weights(), strict=True):
-            values.append(row[:-1] + (weight if row.message else (0, 0)))
-            self.session.tokens += weight.tokens if row.message and row.body else 0
-        sql = f"INSERT INTO events ({', '.join(_Row._fields[:-1])}, tokens, size) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        self.db.connection.executemany(sql, values)
+        for (message, row), weight in zip(self.rows, weights(), strict=True):
+            values.append((*row, *weight) if message else (*row, 0, 0))
+            self.session.tokens += weight.tokens if message and row.body else 0
+        columns = "key, entry, parent, role, hidden, time, body, tokens, size"
+        self.db.connection.executemany(f"INSERT INTO events ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        self.rows, self.unindexed = [], []
 
     def add(self, entry: Entry, hashed: int) -> None:
         session, event = self.session, entry.event
@@ -118,9 +115,8 @@ class _Intake:
         # After each tool call the host lists every tool result in the window again. Only the event's place is kept.
         line = to_json(event | {"data": {}}) if event.get("customType") == "openclaw.cache-ttl" else entry.line
         body = None if hidden & ERASED else self.db.pack(line)
-        self.rows.append(
-            _Row(key, hashed, None if parent == session.head else parent, role, hidden, time, body, message)
-        )
+        row = _Row(key, hashed, None if parent == session.head else parent, role, hidden, time, body)
+        self.rows.append((message, row))
         self.twins[hashed].append(_Twin(key, time, hidden))
         session.head += 1
         if not aside:
@@ -146,7 +142,7 @@ class _Intake:
         session.guest |= messages.is_from_guest(message)
         # A summary by the host matters only where the messages behind it are gone.
         showable = first if event["type"] == "compaction" else messages.is_showable(message)
-        hidden = 0 if showable and not (messages.ends_idle_wake(message) and self._hide_idle_wake()) else UNSHOWABLE
+        hidden = 0 if showable and not (messages.is_bare_ack(message) and self._hide_idle_wake()) else UNSHOWABLE
         for twin in copies:
             hidden |= twin.hidden & ERASED
         if self.any_forgotten:

@@ -12,6 +12,7 @@ from lossless_claw import times
 from lossless_claw.errors import NotFoundError
 from lossless_claw.messages import to_json, well_formed
 from lossless_claw.store.database import Database
+from lossless_claw.store.events import POSITION_BITS
 
 GLOBAL = "global"  # a session key that names no agent
 
@@ -145,15 +146,17 @@ def bounds(db: Database, listed: list[Session], prefix: str | None, own_key: str
 
     What a fork inherited is reached through its origin, except by the fork itself. A rewind's copy is the live one.
     """
-    chosen = "n IN (SELECT value FROM json_each(?1))"
+    chosen = "n IN (SELECT value FROM json_each(:listed))"
     if prefix is not None:
-        chosen = f"(+key BETWEEN ?2 AND ?2 || char(0x10ffff) AND state NOT IN ('deleted', 'staged') OR {chosen})"
-    whole = f"NOT inherited OR key IN (?3, (SELECT key FROM sessions WHERE n = this.origin AND {chosen}))"
-    sql = f"""SELECT group_concat(((n << 24) + first) || ',' || ((n << 24) + last)) FROM (
-        SELECT n, iif({whole}, 1, inherited + 1) AS first, ifnull(reach, head) AS last FROM sessions AS this
-        WHERE {chosen} AND {"n = ?4" if only else "NOT ?4"} AND first <= last ORDER BY n)"""
-    found = db.value(sql, to_json([session.n for session in listed]), prefix, own_key, only)
-    return msgspec.json.decode(f"[{found or ''}]", type=list[int])
+        has_prefix = "+key BETWEEN :prefix AND :prefix || char(0x10ffff)"
+        chosen = f"({has_prefix} AND state NOT IN ('deleted', 'staged') OR {chosen})"
+    whole = f"NOT inherited OR key IN (:own_key, (SELECT key FROM sessions WHERE n = this.origin AND {chosen}))"
+    spans = f"""SELECT n << {POSITION_BITS} AS base, iif({whole}, 1, inherited + 1) AS first,
+        ifnull(reach, head) AS last FROM sessions AS this
+        WHERE {chosen} AND first <= last {"AND n = :only" if only else ""} ORDER BY n"""
+    values = {"listed": to_json([one.n for one in listed]), "prefix": prefix, "own_key": own_key, "only": only}
+    sql = f"SELECT group_concat((base + first) || ',' || (base + last)) FROM ({spans})"
+    return msgspec.json.decode(f"[{db.connection.execute(sql, values).get or ''}]", type=list[int])
 
 
 def imported_as(db: Database, session_id: str) -> list[Session]:

@@ -27,7 +27,7 @@ def read(page: Page, saved: str) -> tuple[list[Entry], list[str]]:
 
 def open_session(db: Database, page: Page, known: Session | None, entries: list[Entry]) -> Session:
     """The session that the host's events go into. One that was imported becomes the host's."""
-    key = known.key if known and page.key in ("", sessions.GLOBAL) else page.key or page.session_id
+    key = known.key if known and page.session_key in ("", sessions.GLOBAL) else page.key or page.session_id
     if known is None:
         return sessions.create(db, page.session_id, key, "host")
     if known.source == "peer":
