@@ -5,7 +5,6 @@ import re
 import runpy
 
 import msgspec
-import typer
 
 from gateway import ROOT
 from lossless_claw import __version__, config
@@ -33,7 +32,7 @@ def test_the_manifest_and_the_tool_schemas_are_up_to_date():
 
 
 def test_every_command_is_documented_and_has_an_example():
-    commands = typer.main.get_command(app).commands
+    commands = app.commands
     assert set(re.findall(r"(?m)^\| `lcm (\w+)", page("docs/cli.md"))) == set(commands)
     assert all(f"lcm {name}" in command.epilog for name, command in commands.items())
 

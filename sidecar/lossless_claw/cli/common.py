@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from lossless_claw import config
 from lossless_claw.config import Settings
@@ -19,10 +18,11 @@ from lossless_claw.store.database import Database
 from lossless_claw.store.failures import FAILURES, explain
 from lossless_claw.store.location import locate
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-DbPath = Annotated[Path | None, typer.Option("--db", help="The database, in place of LCM_DATABASE_PATH.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do it. Without this, only a preview is shown.")]
-SessionName = Annotated[str | None, typer.Option("--session", "-s", help="A session's key, id or number.")]
+PATH = click.Path(path_type=Path, readable=False)  # each command names a missing or unreadable file in its own words
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+db_option = click.option("--db", type=PATH, help="The database, in place of LCM_DATABASE_PATH.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do it. Without this, only a preview is shown.")
+session_option = click.option("--session", "-s", help="A session's key, id or number.")
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -1,22 +1,33 @@
 """Commands that bring history in, copy it, check it and erase it."""
 
 import re
+import sys
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Argument, Option
+from click import Group, argument, option
 
 from lossless_claw import messages, times
-from lossless_claw.cli.common import AsJson, DbPath, SessionName, Yes, explained, find, opened, progress, show, warn
+from lossless_claw.cli.common import (
+    PATH,
+    db_option,
+    explained,
+    find,
+    json_option,
+    opened,
+    progress,
+    session_option,
+    show,
+    warn,
+    yes_option,
+)
 from lossless_claw.errors import InputError, StoreError
 from lossless_claw.host_config import state_dir
 from lossless_claw.store import events
 from lossless_claw.store.location import identify
 
-app = typer.Typer()
+app = Group()
 PREVIEW = "Nothing was changed. Add --yes to do it."
 
 
@@ -25,15 +36,15 @@ def _is_database(path: Path) -> bool:
         return file.read(15) == b"SQLite format 3" or path.suffix in (".db", ".sqlite")
 
 
-@app.command("import", epilog="Examples: lcm import sessions/*.jsonl  ·  lcm import ~/.openclaw/lcm.db")
-def import_(
-    paths: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Transcripts, archives, or the TypeScript plugin's lcm.db.")
-    ],
-    db: DbPath = None,
-    as_json: AsJson = False,
-) -> None:
-    """Store transcripts. It is safe to repeat. Exits with 1 if a line or a large file had to be left out."""
+@app.command("import", epilog="Examples: lcm import sessions/*.jsonl · lcm import ~/.openclaw/lcm.db")
+@argument("paths", metavar="FILE...", nargs=-1, required=True, type=PATH)
+@db_option
+@json_option
+def import_(paths: list[Path], db: Path | None, as_json: bool) -> None:
+    """Store transcripts, archives or the TypeScript plugin's lcm.db. It is safe to repeat.
+
+    Exits with 1 if a line or a large file had to be left out.
+    """
     from lossless_claw.store import files
 
     for path in paths:
@@ -60,15 +71,14 @@ def import_(
     show(
         asdict(result), f"Stored {result.messages:,} new messages from {result.sessions:,} sessions.{left_out}", as_json
     )
-    raise typer.Exit(1 if result.problems else 0)
+    sys.exit(1 if result.problems else 0)
 
 
 @app.command(epilog="Example: lcm verify")
-def verify(
-    reindex: Annotated[bool, Option("--reindex", help="First build the search index again.")] = False,
-    db: DbPath = None,
-    as_json: AsJson = False,
-) -> None:
+@option("--reindex", is_flag=True, help="First build the search index again.")
+@db_option
+@json_option
+def verify(reindex: bool, db: Path | None, as_json: bool) -> None:
     """Check the database, and that every summary leads to all its sources. Exits with 1 if not."""
     from lossless_claw.store.reindex import rebuild
     from lossless_claw.store.verify import faults
@@ -80,16 +90,15 @@ def verify(
     show(
         {"ok": not found, "faults": found}, "\n".join(f"Fault: {fault}" for fault in found) or "All is sound.", as_json
     )
-    raise typer.Exit(1 if found else 0)
+    sys.exit(1 if found else 0)
 
 
 @app.command(epilog="Example: lcm backup /backups/lcm.db")
-def backup(
-    target: Annotated[Path | None, Argument(help="A new file or a folder. By default, beside the database.")] = None,
-    db: DbPath = None,
-    as_json: AsJson = False,
-) -> None:
-    """Take a consistent copy, while the gateway runs."""
+@argument("target", required=False, type=PATH)
+@db_option
+@json_option
+def backup(target: Path | None, db: Path | None, as_json: bool) -> None:
+    """Take a consistent copy, while the gateway runs. TARGET is a new file or a folder; by default, the database's."""
     from lossless_claw.store.backup import back_up
 
     with opened(db) as (database, _), progress("Copying"):
@@ -98,9 +107,10 @@ def backup(
 
 
 @app.command(epilog="Example: lcm restore /backups/lcm.db")
-def restore(
-    source: Annotated[Path, Argument(help="A file made by lcm backup.")], db: DbPath = None, as_json: AsJson = False
-) -> None:
+@argument("source", type=PATH)
+@db_option
+@json_option
+def restore(source: Path, db: Path | None, as_json: bool) -> None:
     """Bring a backup back. What it replaces is kept, and later turns are read again from the host."""
     from lossless_claw.store import backup as backups
 
@@ -123,31 +133,34 @@ def _bytes(text: str) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
-@app.command(
-    epilog="Examples: lcm prune --older-than 180d --archive old.jsonl --yes  ·  lcm prune -s 'agent:*:cron:**'"
-)
+@app.command(epilog="Examples: lcm prune --older-than 180d --archive old.jsonl --yes · lcm prune -s 'agent:*:cron:**'")
+@option("--older-than", default="", help="An age such as 90d, or a date.")
+@option("--session", "-s", "patterns", multiple=True, help="A session key pattern.")
+@option("--target-size", default="", help="Such as 500MB. The oldest messages go first.")
+@option("--archive", type=PATH, help="First save what goes to this file, which lcm import reads.")
+@yes_option
+@db_option
+@json_option
 def prune(
-    older_than: Annotated[str, Option(help="An age such as 90d, or a date.")] = "",
-    session: Annotated[list[str] | None, Option("--session", "-s", help="A session key pattern.")] = None,
-    target_size: Annotated[str, Option(help="Such as 500MB. The oldest messages go first.")] = "",
-    archive: Annotated[Path | None, Option(help="First save what goes to this file, which lcm import reads.")] = None,
-    yes: Yes = False,
-    db: DbPath = None,
-    as_json: AsJson = False,
+    older_than: str,
+    patterns: list[str],
+    target_size: str,
+    archive: Path | None,
+    yes: bool,
+    db: Path | None,
+    as_json: bool,
 ) -> None:
     """Remove old messages and give the space back. Live context is spared."""
     from lossless_claw.operate import prune as pruning
     from lossless_claw.store import erase
 
-    if not (older_than or session or target_size):
+    if not (older_than or patterns or target_size):
         raise InputError("Say what to prune: --older-than, --session or --target-size.")
     if older_than.strip().isdecimal():
         raise InputError(f"Give --older-than a unit, such as {older_than.strip()}d.")
     with opened(db) as (database, place), progress("Pruning") as advance:
         before = times.parse(older_than, place.settings.zone) if older_than else None
-        cuts = pruning.plan(
-            database, place.settings, before, session or [], _bytes(target_size) if target_size else None
-        )
+        cuts = pruning.plan(database, place.settings, before, patterns, _bytes(target_size) if target_size else None)
         size = database.bytes_used()
         if yes and cuts:
             if archive:
@@ -169,14 +182,13 @@ def prune(
     show({"done": yes, "messages": count, "sessions": rows, "bytes": after}, "\n".join([*lines, last]), as_json)
 
 
-@app.command(epilog="Examples: lcm forget --matching 'hunter2' --yes  ·  lcm forget --session agent:main:old")
-def forget(
-    session: SessionName = None,
-    matching: Annotated[str | None, Option(help="Every message that holds this text, in any case.")] = None,
-    yes: Yes = False,
-    db: DbPath = None,
-    as_json: AsJson = False,
-) -> None:
+@app.command(epilog="Examples: lcm forget --matching 'hunter2' --yes · lcm forget --session agent:main:old")
+@session_option
+@option("--matching", help="Every message that holds this text, in any case.")
+@yes_option
+@db_option
+@json_option
+def forget(session: str | None, matching: str | None, yes: bool, db: Path | None, as_json: bool) -> None:
     """Erase messages for good, with their copies and all that was derived from them."""
     from lossless_claw.operate import forget as forgetting
 

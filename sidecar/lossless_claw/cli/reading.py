@@ -3,14 +3,14 @@
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import typer
-from typer import Argument, Option
+from click import Group, argument, option
 
 from lossless_claw import times, tokens
 from lossless_claw.cli import draw
-from lossless_claw.cli.common import AsJson, DbPath, SessionName, find, opened, show, warn
+from lossless_claw.cli.common import db_option, find, json_option, opened, session_option, show, warn
 from lossless_claw.errors import LcmError, StoreError
 from lossless_claw.messages import Json, json_bytes
 from lossless_claw.operate import status as statuses
@@ -21,12 +21,14 @@ from lossless_claw.store.problems import Problems
 if TYPE_CHECKING:
     from lossless_claw.recall.reader import Reader
 
-app = typer.Typer()
-OneSession = Annotated[str | None, Argument(help="A session's key, id or number.")]
+app = Group()
 
 
 @app.command(epilog="Example: lcm status --json")
-def status(session: SessionName = None, db: DbPath = None, as_json: AsJson = False) -> None:
+@session_option
+@db_option
+@json_option
+def status(session: str | None, db: Path | None, as_json: bool) -> None:
     """Show what is stored, the last context, the summaries, spend and problems."""
     try:
         with opened(db) as (database, place):
@@ -42,7 +44,10 @@ def status(session: SessionName = None, db: DbPath = None, as_json: AsJson = Fal
 
 
 @app.command(epilog="Example: lcm sessions --limit 10")
-def sessions(limit: int = 50, db: DbPath = None, as_json: AsJson = False) -> None:
+@option("--limit", default=50, show_default=True)
+@db_option
+@json_option
+def sessions(limit: int, db: Path | None, as_json: bool) -> None:
     """List sessions, the most recent first. A limit of -1 lists all."""
     with opened(db) as (database, place):
         found = [statuses.describe_session(session) for session in store.recent(database, limit)]
@@ -55,7 +60,11 @@ def sessions(limit: int = 50, db: DbPath = None, as_json: AsJson = False) -> Non
 
 
 @app.command(epilog="Example: lcm tree agent:main:main --levels 2")
-def tree(session: OneSession = None, levels: int = 3, db: DbPath = None, as_json: AsJson = False) -> None:
+@argument("session", required=False)
+@option("--levels", default=3, show_default=True)
+@db_option
+@json_option
+def tree(session: str | None, levels: int, db: Path | None, as_json: bool) -> None:
     """Draw a session's summary DAG. With no session, the most recent one's."""
     with opened(db) as (database, place):
         found = store.named(database, session)[-1:] if session else store.recent(database, 1)
@@ -66,7 +75,7 @@ def tree(session: OneSession = None, levels: int = 3, db: DbPath = None, as_json
 
 
 def _recall(
-    db: Any, session: str | None, most: int, as_json: bool, work: Callable[["Reader"], tuple[str, list[Json]]]
+    db: Path | None, session: str | None, most: int, as_json: bool, work: Callable[["Reader"], tuple[str, list[Json]]]
 ) -> None:
     from lossless_claw.recall.reader import Reader, Room
     from lossless_claw.recall.scope import operator_scope
@@ -80,32 +89,25 @@ def _recall(
     show({"text": text, "images": images}, text, as_json)
 
 
-@app.command(epilog="Examples: lcm grep 'why did we drop Redis?'  ·  lcm grep 'E\\d{4}' --since yesterday")
-def grep(
-    pattern: Annotated[str, Argument(help="A question, words, an identifier, a quoted phrase or a regex.")],
-    session: SessionName = None,
-    mode: Annotated[str, Option(help="auto, full_text or regex.")] = "auto",
-    scope: Annotated[str, Option(help="both, messages, summaries or files.")] = "both",
-    since: str = "",
-    before: str = "",
-    limit: int = 200,
-    offset: int = 0,
-    db: DbPath = None,
-    as_json: AsJson = False,
-) -> None:
-    """Search all sessions, or one. Exits with 1 when nothing matches."""
+@app.command(epilog="Examples: lcm grep 'why did we drop Redis?' · lcm grep 'E\\d{4}' --since yesterday")
+@argument("pattern")
+@session_option
+@option("--mode", default="auto", help="auto, full_text or regex.")
+@option("--scope", default="both", help="both, messages, summaries or files.")
+@option("--since", help="Such as 2026-03-14, yesterday or 3 days ago.")
+@option("--before", help="Likewise.")
+@option("--limit", default=200, help="The most results.")
+@option("--offset", default=0, help="For the next page.")
+@db_option
+@json_option
+def grep(session: str | None, db: Path | None, as_json: bool, **given: object) -> None:
+    """Search all sessions, or one, for a question, words, a name, a "phrase" or a regex.
+
+    Exits with 1 when nothing matches.
+    """
     from lossless_claw.recall import grep as search
     from lossless_claw.recall.requests import Grep, parse
 
-    given = {
-        "pattern": pattern,
-        "mode": mode,
-        "scope": scope,
-        "since": since,
-        "before": before,
-        "limit": limit,
-        "offset": offset,
-    }
     request, answers = parse(Grep, given), []
 
     def work(reader: "Reader") -> tuple[str, list[Json]]:
@@ -114,17 +116,16 @@ def grep(
 
     _recall(db, session, search.PAGE_TOKENS, as_json, work)
     if answers[0].startswith("No "):
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
 @app.command(epilog="Example: lcm describe msg_1_42")
-def describe(
-    id: Annotated[str, Argument(help="A sum_ or msg_ id.")] = "",
-    session: SessionName = None,
-    db: DbPath = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show a summary or a message. With no id, how a session's context is laid out."""
+@argument("id", default="")
+@session_option
+@db_option
+@json_option
+def describe(id: str, session: str | None, db: Path | None, as_json: bool) -> None:
+    """Show a summary or a message, by its sum_ or msg_ id. With no id, how a session's context is laid out."""
     from lossless_claw.recall import describe as describing
     from lossless_claw.recall.requests import Describe
 
@@ -132,34 +133,28 @@ def describe(
 
 
 @app.command(epilog="Example: lcm expand msg_1_42 --through msg_1_60")
-def expand(
-    id: Annotated[str, Argument(help="A sum_ or msg_ id.")],
-    through: Annotated[str, Option(help="Read on to this message.")] = "",
-    start_at: Annotated[str, Option(help="Under a summary: the message to go on from.")] = "",
-    offset: int = 0,
-    start_line: int = 1,
-    end_line: int = 0,
-    most: Annotated[int, Option("--tokens", help="The size of a page.")] = 1_000_000,
-    db: DbPath = None,
-    as_json: AsJson = False,
-) -> None:
+@argument("id")
+@option("--through", help="Read on to this message.")
+@option("--start-at", "startAt", help="Under a summary: the message to go on from.")
+@option("--offset", default=0, help="Start at this character.")
+@option("--start-line", "startLine", default=1)
+@option("--end-line", "endLine", default=0)
+@option("--tokens", "most", default=1_000_000, help="The size of a page.")
+@db_option
+@json_option
+def expand(most: int, db: Path | None, as_json: bool, **given: object) -> None:
     """Print the original messages under a summary, or one message."""
     from lossless_claw.recall import expand as expanding
     from lossless_claw.recall.requests import Expand, parse
 
-    given = {
-        "id": id,
-        "through": through,
-        "startAt": start_at,
-        "offset": offset,
-        "startLine": start_line,
-        "endLine": end_line,
-    }
     _recall(db, None, most, as_json, lambda reader: expanding.expand(reader, parse(Expand, given | {"tokenCap": most})))
 
 
 @app.command(epilog="Example: lcm export agent:main:main > main.jsonl")
-def export(session: OneSession = None, db: DbPath = None, as_json: AsJson = False) -> None:
+@argument("session", required=False)
+@db_option
+@json_option
+def export(session: str | None, db: Path | None, as_json: bool) -> None:
     """Write sessions to standard output as a transcript, which is JSON Lines with or without --json."""
     from lossless_claw.store import files
 
@@ -169,7 +164,10 @@ def export(session: OneSession = None, db: DbPath = None, as_json: AsJson = Fals
 
 
 @app.command(epilog="Example: lcm wait --timeout 60")
-def wait(timeout: Annotated[float, Option(help="Seconds.")] = 3600, db: DbPath = None, as_json: AsJson = False) -> None:
+@option("--timeout", default=3600.0, show_default=True, help="Seconds.")
+@db_option
+@json_option
+def wait(timeout: float, db: Path | None, as_json: bool) -> None:
     """Return once no running engine has background work. Work that waits for a failing model does not count."""
     deadline = time.monotonic() + timeout
     if find(db).path.exists():
@@ -183,7 +181,9 @@ def wait(timeout: Annotated[float, Option(help="Seconds.")] = 3600, db: DbPath =
 
 
 @app.command(epilog="Example: lcm browse agent:main:main")
-def browse(session: OneSession = None, db: DbPath = None) -> None:
+@argument("session", required=False)
+@db_option
+def browse(session: str | None, db: Path | None) -> None:
     """Look through sessions, summaries and messages in the terminal."""
     from lossless_claw.cli.browse import Browser
 

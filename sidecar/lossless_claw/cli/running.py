@@ -1,29 +1,30 @@
 """Commands that run the engine, or set it up."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
-import typer
-from typer import Argument, Option
+from click import Group, IntRange, argument, option
 
 from lossless_claw import config
 from lossless_claw.cli import draw
 from lossless_claw.cli.common import (
-    AsJson,
-    DbPath,
+    PATH,
     Place,
-    SessionName,
-    Yes,
+    db_option,
     explained,
     find,
+    json_option,
     opened,
     progress,
     say,
+    session_option,
     show,
     warn,
+    yes_option,
 )
 from lossless_claw.errors import InputError
 from lossless_claw.host_config import state_dir
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from lossless_claw.services import Services
 
 T = TypeVar("T")
-app = typer.Typer()
+app = Group()
 
 
 def _with_services(place: Place, work: Callable[["Services"], Awaitable[T]]) -> T:
@@ -52,17 +53,14 @@ def _with_services(place: Place, work: Callable[["Services"], Awaitable[T]]) -> 
         return asyncio.run(run())
 
 
-@app.command(
-    epilog="Examples: lcm replay  ·  lcm replay session.jsonl --budget 32000 --ask 'which port did we choose?'"
-)
-def replay(
-    file: Annotated[Path | None, Argument(help="A transcript. By default, the example.")] = None,
-    budget: Annotated[int, Option(min=200, help="The window, in tokens.")] = 1500,
-    ask: Annotated[str, Option(help="What to recall at the end. By default, the first request.")] = "",
-    db: Annotated[Path | None, Option("--db", help="Keep the result in this database.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Play a transcript through the engine in a scratch database. It needs no host, key or network."""
+@app.command(epilog="Examples: lcm replay · lcm replay session.jsonl --budget 32000 --ask 'which port did we choose?'")
+@argument("file", required=False, type=PATH)
+@option("--budget", default=1500, type=IntRange(200), show_default=True, help="The window, in tokens.")
+@option("--ask", default="", help="What to recall at the end. By default, the first request.")
+@option("--db", type=PATH, help="Keep the result in this database.")
+@json_option
+def replay(file: Path | None, budget: int, ask: str, db: Path | None, as_json: bool) -> None:
+    """Play a transcript, or the example, through the engine in a scratch database. It needs no host, key or network."""
     import tempfile
 
     from lossless_claw.engine import Engine
@@ -102,29 +100,32 @@ def replay(
 
 
 @app.command(epilog="Example: lcm doctor")
-def doctor(db: DbPath = None, as_json: AsJson = False) -> None:
+@db_option
+@json_option
+def doctor(db: Path | None, as_json: bool) -> None:
     """Check that it really works. It makes one tiny call to the summary model. Exits with 1 if a check fails."""
     from lossless_claw.operate import doctor as doctoring
 
     checks = _with_services(find(db), doctoring.examine)
     show([check._asdict() for check in checks], doctoring.render(checks), as_json)
-    raise typer.Exit(0 if all(check.ok for check in checks) else 1)
+    sys.exit(0 if all(check.ok for check in checks) else 1)
 
 
-@app.command(epilog="Examples: lcm resummarize --stand-ins  ·  lcm resummarize --session agent:main:main --yes")
+@app.command(epilog="Examples: lcm resummarize --stand-ins · lcm resummarize --session agent:main:main --yes")
+@argument("ids", nargs=-1)
+@session_option
+@option("--stand-ins", is_flag=True, help="Only those that were made without a model.")
+@yes_option
+@db_option
+@json_option
 def resummarize(
-    ids: Annotated[list[str] | None, Argument(help="Summary ids. By default, all.")] = None,
-    session: SessionName = None,
-    stand_ins: Annotated[bool, Option("--stand-ins", help="Only those that were made without a model.")] = False,
-    yes: Yes = False,
-    db: DbPath = None,
-    as_json: AsJson = False,
+    ids: list[str], session: str | None, stand_ins: bool, yes: bool, db: Path | None, as_json: bool
 ) -> None:
-    """Write summaries again with the current model, and those condensed from them. Shows the likely cost first."""
+    """Write summaries again, all or these and those condensed from them. Shows the likely cost first."""
     from lossless_claw.operate import resummarize as redoing
 
     with opened(db) as (database, place):
-        chosen = redoing.choose(database, ids or [], session, stand_ins)
+        chosen = redoing.choose(database, ids, session, stand_ins)
 
     async def work(services: "Services") -> Json:
         likely = await redoing.estimate(services, chosen)
@@ -141,14 +142,13 @@ def resummarize(
     left = len(chosen) - result["written"]
     done = f"Wrote {result['written']:,}." + (f" The gateway writes the other {left:,} when it can." if left else "")
     show(result, done if yes else "Nothing was changed. Add --yes to do it.", as_json)
-    raise typer.Exit(1 if yes and left else 0)
+    sys.exit(1 if yes and left else 0)
 
 
 @app.command(epilog="Example: lcm setup")
-def setup(
-    print_plugin_path: Annotated[bool, Option("--print-plugin-path", help="Only print the plugin's folder.")] = False,
-    as_json: AsJson = False,
-) -> None:
+@option("--print-plugin-path", is_flag=True, help="Only print the plugin's folder.")
+@json_option
+def setup(print_plugin_path: bool, as_json: bool) -> None:
     """Link the plugin into OpenClaw, point it at this Python, and turn on midTurnPrecheck."""
     from lossless_claw.operate import setup as setting_up
 
