@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,18 +75,17 @@ def tree(session: str | None, levels: int, db: Path | None, as_json: bool) -> No
         show(draw.nested(database, roots, levels) if as_json else None, "\n".join([title, *lines]), as_json)
 
 
-def _recall(
-    db: Path | None, session: str | None, most: int, as_json: bool, work: Callable[["Reader"], tuple[str, list[Json]]]
-) -> None:
+@contextmanager
+def _reader(db: Path | None, session: str | None, most: int) -> Iterator["Reader"]:
     from lossless_claw.recall.reader import Reader, Room
     from lossless_claw.recall.scope import operator_scope
 
     with opened(db) as (database, place), database.snapshot():
-        text, images = work(
-            Reader(
-                database, place.settings, operator_scope(database, session), Room(most, 4 * most, tokens.rough_count)
-            )
-        )
+        room = Room(most, 4 * most, tokens.rough_count)
+        yield Reader(database, place.settings, operator_scope(database, session), room)
+
+
+def _show_page(text: str, images: list[Json], as_json: bool) -> None:
     show({"text": text, "images": images}, text, as_json)
 
 
@@ -108,15 +108,10 @@ def grep(session: str | None, db: Path | None, as_json: bool, **given: object) -
     from lossless_claw.recall import grep as search
     from lossless_claw.recall.requests import Grep, parse
 
-    request, answers = parse(Grep, given), []
-
-    def work(reader: "Reader") -> tuple[str, list[Json]]:
-        answers.append(search.grep(reader, request))
-        return answers[0], []
-
-    _recall(db, session, search.PAGE_TOKENS, as_json, work)
-    if answers[0].startswith("No "):
-        sys.exit(1)
+    request = parse(Grep, given)
+    with _reader(db, session, search.PAGE_TOKENS) as reader:
+        _show_page(text := search.grep(reader, request), [], as_json)
+    sys.exit(1 if text.startswith("No ") else 0)
 
 
 @app.command(epilog="Example: lcm describe msg_1_42")
@@ -129,7 +124,8 @@ def describe(id: str, session: str | None, db: Path | None, as_json: bool) -> No
     from lossless_claw.recall import describe as describing
     from lossless_claw.recall.requests import Describe
 
-    _recall(db, session, 12_000, as_json, lambda reader: describing.describe(reader, Describe(id=id)))
+    with _reader(db, session, 12_000) as reader:
+        _show_page(*describing.describe(reader, Describe(id=id)), as_json)
 
 
 @app.command(epilog="Example: lcm expand msg_1_42 --through msg_1_60")
@@ -147,7 +143,8 @@ def expand(most: int, db: Path | None, as_json: bool, **given: object) -> None:
     from lossless_claw.recall import expand as expanding
     from lossless_claw.recall.requests import Expand, parse
 
-    _recall(db, None, most, as_json, lambda reader: expanding.expand(reader, parse(Expand, given | {"tokenCap": most})))
+    with _reader(db, None, most) as reader:
+        _show_page(*expanding.expand(reader, parse(Expand, given | {"tokenCap": most})), as_json)
 
 
 @app.command(epilog="Example: lcm export agent:main:main > main.jsonl")
