@@ -37,7 +37,7 @@ export function registerTools(api: Api, shared: Shared): void {
 export function registerChatCommands(api: Api, shared: Shared): void {
   async function handler({ args, sessionId, sessionKey, agentId, isAuthorizedSender }: Json) {
     if (!isAuthorizedSender) return { text: "Only an authorised sender can use this command." };
-    if (sessionId)
+    if (sessionId && shared.sidecar.host.isSelected)
       await shared.transcripts
         .catchUp(shared.transcripts.session({ sessionId, sessionKey, agentId }))
         .catch(() => false);

@@ -1,10 +1,16 @@
 // What lasts for the whole host process. OpenClaw loads this plugin several times over, so it lives on globalThis.
+import { createHash } from "node:crypto";
+import { readdirSync, readFileSync } from "node:fs";
+import path from "node:path";
 import { Host } from "./host.ts";
 import type { Api, Json } from "./openclaw.ts";
 import { Sidecar } from "./sidecar.ts";
 import { Transcripts } from "./transcript.ts";
 
-const KEY = Symbol.for("lossless-claw.python-bridge");
+// A foreground gateway restarts in the same process, so after an update it must not find the old code's objects.
+const sources = readdirSync(import.meta.dirname).filter((name) => name.endsWith(".ts"));
+const code = sources.map((name) => readFileSync(path.join(import.meta.dirname, name), "utf8")).join();
+const KEY = Symbol.for(`lossless-claw ${createHash("sha256").update(code).digest("hex")}`);
 
 export class Shared {
   readonly sidecar: Sidecar;
@@ -38,7 +44,7 @@ export class Shared {
     // Slash commands and their replies reach the transcript with no hook at all.
     this.unsubscribe?.();
     this.unsubscribe = this.sidecar.host.api.runtime.events?.onSessionTranscriptUpdate?.(({ target, message }) => {
-      if (!target?.sessionId || message?.provider !== "openclaw") return;
+      if (!target?.sessionId || message?.provider !== "openclaw" || !this.sidecar.host.isSelected) return;
       const { sessionId, sessionKey, agentId } = target;
       const session = this.transcripts.session({ sessionId, sessionKey, agentId });
       this.transcripts.later(sessionId, () => this.transcripts.catchUp(session), 100);
@@ -59,9 +65,9 @@ export class Shared {
     else await work().catch(() => this.transcripts.later(name, work));
   }
 
-  linkChild(sessionKey: string, childKey: string): Promise<void> {
-    const parent = { sessionId: "", sessionKey, agentId: this.transcripts.agentOf(sessionKey) };
-    return this.tell(`child ${childKey}`, "prepareSubagentSpawn", { ...parent, childKey });
+  linkChild(parentKey: string, childKey: string): Promise<void> {
+    const agentId = this.transcripts.agentOf(parentKey);
+    return this.tell(`child ${childKey}`, "prepareSubagentSpawn", { parentKey, agentId, childKey });
   }
 
   /** The next use starts a sidecar with the current settings. */

@@ -64,6 +64,13 @@ def test_exit_codes_tell_failures_apart(tmp_path, monkeypatch):
     assert "LCM_FRESH_TAIL_COUNT is 'many'" in lcm("status", code=4)
 
 
+def test_doctor_names_an_embedding_model_that_fails_and_the_viewer_a_missing_terminal(tmp_path, monkeypatch):
+    lcm("import", EXAMPLE)
+    monkeypatch.setenv("LCM_EMBEDDING_MODEL", str(tmp_path))  # a folder with no model in it
+    assert "FAIL embedding model" in lcm("doctor", code=1)
+    assert "needs a terminal" in lcm("browse", code=2)
+
+
 def test_settings_come_from_the_environment_then_the_hosts_file(tmp_path):
     (tmp_path / "openclaw.json").write_text(
         f"// mine\n{{plugins: {{entries: {{'lossless-claw': {{config: {{dbPath: '{tmp_path}/x.db',}}}}}}}}}}"

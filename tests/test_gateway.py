@@ -411,6 +411,7 @@ def test_forget_then_a_fork_legacy_a_host_summary_and_a_restart(host, key):
     host.chat(key, "said on legacy")
     host.chat(key, "/compact")
     assert any(event["type"] == "compaction" for event in host.transcript(key))
+    assert "NOT selected" in host.chat(key, "/lcm") and "said on legacy" not in host.lcm("export")
     host.restart({"plugins": {"slots": {"contextEngine": "lossless-claw"}}})
     host.chat(key, "look" + call("lcm_grep", pattern="vault code"))
     assert (

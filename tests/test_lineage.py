@@ -2,7 +2,7 @@
 
 import asyncio
 
-from lossless_claw.turn.hooks import Ref
+from lossless_claw.turn.hooks import Ref, Spawn
 from rig import assistant, calls, size, text, user
 
 
@@ -15,7 +15,7 @@ async def parent_with_history(rig):
 
 async def test_an_isolated_child_starts_clean_and_its_work_is_found_from_the_parent(rig):
     parent, child = await parent_with_history(rig), rig.chat("agent:main:subagent:1")
-    await rig.engine.prepare_subagent_spawn(Ref(**parent.ref), child.key)
+    await rig.engine.prepare_subagent_spawn(Spawn(parent.key, child.key))
     assert await child.turn(user("count walruses"), assistant("There are 41 walruses.")) == []
     assert "Percy" not in await child.grep("pelican")
     assert await rig.engine.on_subagent_ended(child.key) == [child.id]
@@ -25,7 +25,7 @@ async def test_an_isolated_child_starts_clean_and_its_work_is_found_from_the_par
 
 async def test_a_failed_spawn_is_rolled_back(rig):
     parent, child = await parent_with_history(rig), rig.chat("agent:main:subagent:1")
-    await rig.engine.prepare_subagent_spawn(Ref(**parent.ref), child.key)
+    await rig.engine.prepare_subagent_spawn(Spawn(parent.key, child.key))
     await rig.engine.rollback_subagent_spawn(child.key)
     await child.turn(user("walrus"), assistant("ok"))
     assert "No matches" in await parent.grep("walrus")
@@ -36,7 +36,7 @@ async def test_a_fork_reuses_summaries_fits_and_doubles_no_hit(rig):
     paid = len(rig.host.requests)
     child = rig.chat("agent:main:subagent:1", copy_of=parent.events)
     child.write(calls("spawn"))
-    await rig.engine.prepare_subagent_spawn(Ref(**parent.ref), child.key)
+    await rig.engine.prepare_subagent_spawn(Spawn(parent.key, child.key))
     context = await child.turn(user("go"), assistant("done"))
     assert "Model summary 1" in text(context) and size(context) <= child.room
     assert len(rig.host.requests) == paid

@@ -11,7 +11,7 @@ from lossless_claw import times, tokens
 from lossless_claw.errors import InputError
 from lossless_claw.recall import exact, rank
 from lossless_claw.recall.scope import Caller
-from lossless_claw.turn.hooks import Ref
+from lossless_claw.turn.hooks import Spawn
 from rig import START, ScriptedHost, assistant, filler, text, tool_round, unwrapped, user
 
 FACTS = [
@@ -372,7 +372,7 @@ async def test_a_child_reaches_no_further_than_its_parent(rig):
     await holder.turn(user("the codeword is AXOLOTL"), assistant("ok"))
     await holder.talk(25)
     await parent.turn(user("hi", __openclaw={"senderIsOwner": False}), assistant("hi"))
-    await rig.engine.prepare_subagent_spawn(Ref(**parent.ref), child.key)
+    await rig.engine.prepare_subagent_spawn(Spawn(parent.key, child.key))
     await child.talk(1)
     assert not await reaches(child, holder)
     assert "No matches" in (await rig.engine.tool("lcm_grep", {"pattern": "codeword"}, Caller()))[0]["text"]

@@ -11,7 +11,7 @@ from lossless_claw.store import sessions
 from lossless_claw.store.sessions import Session
 from lossless_claw.turn import assembling, compacting, storing
 from lossless_claw.turn.conversation import Conversation
-from lossless_claw.turn.hooks import Ask, Compact, Page, Ref
+from lossless_claw.turn.hooks import Ask, Compact, Page, Ref, Spawn, full_key
 from lossless_claw.turn.live import Live
 
 LIVE_SESSIONS = 32
@@ -69,10 +69,11 @@ class Engine:
             compacting.prepare(self._conversation(session))
             await self.services.summarizer.refined(session.n, seconds)
 
-    async def prepare_subagent_spawn(self, parent: Ref, child_key: str) -> None:
-        parents = sessions.by_key(self.db, parent.key) or sessions.by_key(self.db, parent.session_key)
-        if parents and self.services.settings.stores(child_key):
-            sessions.link_child(self.db, parents[-1].n, child_key)
+    async def prepare_subagent_spawn(self, spawn: Spawn) -> None:
+        parents = sessions.by_key(self.db, full_key(spawn.parent_key, spawn.agent_id))
+        parents = parents or sessions.by_key(self.db, spawn.parent_key)
+        if parents and self.services.settings.stores(spawn.child_key):
+            sessions.link_child(self.db, parents[-1].n, spawn.child_key)
 
     async def rollback_subagent_spawn(self, child_key: str) -> None:
         sessions.unlink_child(self.db, child_key)

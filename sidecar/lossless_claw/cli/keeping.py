@@ -26,6 +26,7 @@ from lossless_claw.errors import InputError, StoreError
 from lossless_claw.host_config import state_dir
 from lossless_claw.store import events
 from lossless_claw.store.location import identify
+from lossless_claw.words import counted
 
 app = Group()
 PREVIEW = "Nothing was changed. Add --yes to do it."
@@ -69,7 +70,9 @@ def import_(paths: list[Path], db: Path | None, as_json: bool) -> None:
         warn(problem)
     left_out = f" {result.left_out} ignored or incognito sessions were left out." if result.left_out else ""
     show(
-        asdict(result), f"Stored {result.messages:,} new messages from {result.sessions:,} sessions.{left_out}", as_json
+        asdict(result),
+        f"Stored {counted(result.messages, 'new message')} from {counted(result.sessions, 'session')}.{left_out}",
+        as_json,
     )
     sys.exit(1 if result.problems else 0)
 
@@ -206,7 +209,7 @@ def forget(session: str | None, matching: str | None, yes: bool, db: Path | None
         + "".join(f", {path}" for path in sorted(place.path.parent.glob(f"{place.path.name}.*-*"))),
         "the TypeScript plugin's lcm.db and lcm-files, if you used it" + (f": {place.peer}" if place.peer else ""),
     ]
-    counts = f"{len(doomed.keys):,} events and {len(doomed.summaries):,} summaries"
+    counts = f"{counted(len(doomed.keys), 'event')} and {counted(len(doomed.summaries), 'summary')}"
     lines += [f"Erased {counts}." if yes else f"{counts} would be erased. {PREVIEW}", "It may still be held by:"]
     data = {"done": yes, "events": len(doomed.keys), "summaries": len(doomed.summaries), "stillHeldBy": elsewhere}
     show(data, "\n".join([*lines, *(f"- {holder}" for holder in elsewhere)]), as_json)

@@ -12,7 +12,7 @@ from click import Group, argument, option
 from lossless_claw import times, tokens
 from lossless_claw.cli import draw
 from lossless_claw.cli.common import db_option, find, json_option, opened, session_option, show, warn
-from lossless_claw.errors import LcmError, StoreError
+from lossless_claw.errors import InputError, LcmError, StoreError
 from lossless_claw.messages import Json, json_bytes
 from lossless_claw.operate import status as statuses
 from lossless_claw.store import ledger, summaries
@@ -182,6 +182,8 @@ def wait(timeout: float, db: Path | None, as_json: bool) -> None:
 @db_option
 def browse(session: str | None, db: Path | None) -> None:
     """Look through sessions, summaries and messages in the terminal."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError("The viewer needs a terminal. In a script, use `lcm tree`, `lcm grep` or `lcm expand`.")
     from lossless_claw.cli.browse import Browser
 
     with opened(db) as (database, place):

@@ -30,6 +30,7 @@ from lossless_claw.errors import InputError
 from lossless_claw.host_config import state_dir
 from lossless_claw.messages import Json
 from lossless_claw.store import sessions, summaries
+from lossless_claw.words import counted
 
 if TYPE_CHECKING:
     from lossless_claw.services import Services
@@ -126,13 +127,16 @@ def resummarize(
 
     with opened(db) as (database, place):
         chosen = redoing.choose(database, ids, session, stand_ins)
+    if not chosen and not as_json:
+        say("There is no summary to write again.")
+        return
 
     async def work(services: "Services") -> Json:
         likely = await redoing.estimate(services, chosen)
         cost = "an unknown price" if likely["cost"] is None else f"about ${likely['cost']:.2f}"
         if not as_json:
             say(
-                f"{len(chosen):,} summaries by {', '.join(likely['models']) or 'no model'}: "
+                f"{counted(len(chosen), 'summary')} by {', '.join(likely['models']) or 'no model'}: "
                 f"up to {likely['input']:,} tokens in and {likely['output']:,} out, at {cost}."
             )
         with progress("Summarising"):

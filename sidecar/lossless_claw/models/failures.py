@@ -57,5 +57,5 @@ def error_from(reply: Json, route: Route) -> ModelError:
         kind, detail = Failure.REFUSED, f"set plugins.entries.{PLUGIN_ID}.llm.allowModelOverride to true. {detail}"
     if len(key := (route.litellm or {}).get("api_key") or "") > 4:
         detail = detail.replace(key, "***")
-    detail = " ".join(detail.split())[:200]
+    detail = " ".join(detail.split())[:300].rstrip(".")
     return ModelError(kind, f"HTTP {status}, {detail}" if status else detail, _seconds(reply.get("retryAfter")))

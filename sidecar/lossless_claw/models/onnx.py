@@ -1,5 +1,6 @@
 """A local sentence-embedding model, from a folder or by its Hugging Face name."""
 
+import sys
 import threading
 from functools import cache
 from pathlib import Path
@@ -21,9 +22,8 @@ def _load(name: str) -> tuple[Any, Any]:
         from huggingface_hub import hf_hub_download
         from tokenizers import Tokenizer
     except ImportError as error:
-        raise ConfigError(
-            f"{error.name} is missing. Install the extra: see docs/recall.md, Search by meaning."
-        ) from None
+        packages = "onnxruntime tokenizers huggingface-hub"
+        raise ConfigError(f"{error.name} is missing. Run: pip --python '{sys.executable}' install {packages}") from None
 
     def fetch(file: str) -> str:
         return str(Path(name, file)) if Path(name).is_dir() else str(hf_hub_download(name, file))

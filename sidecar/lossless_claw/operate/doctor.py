@@ -33,7 +33,8 @@ class Check(NamedTuple):
 
 def _slot(config: Json) -> Check:
     if not status.is_selected(config):
-        return Check("slot", False, "lossless-claw is not OpenClaw's context engine. Run `lcm setup`.")
+        fix = f"openclaw config set plugins.slots.contextEngine {PLUGIN_ID}" if plugin_entry(config) else "lcm setup"
+        return Check("slot", False, f"lossless-claw is not OpenClaw's context engine. Run `{fix}`.")
     if plugin_entry(config).get("enabled") is False:
         return Check("slot", False, f"The plugin is disabled. Run `openclaw plugins enable {PLUGIN_ID}`.")
     return Check("slot", True, "lossless-claw is the selected context engine.")
@@ -70,6 +71,16 @@ async def _model(services: Services, config: Json, session_model: str) -> Check:
     except LcmError as error:
         return Check("summary model", False, f"{chosen[0][0]}: {str(error).rstrip('.')}. {fix}")
     return Check("summary model", True, f"{route.name} answers.")
+
+
+async def _embeddings(services: Services) -> list[Check]:
+    if not (name := services.settings.embedding_model):
+        return []
+    try:
+        await services.models.embed(["Are you there?"])
+    except LcmError as error:
+        return [Check("embedding model", False, f"{name} {error}")]
+    return [Check("embedding model", True, f"{name} answers.")]
 
 
 def _tools(config: Json, offered: bool) -> Check:
@@ -119,6 +130,7 @@ async def examine(services: Services, session: sessions.Session | None = None) -
         _host(services, config),
         _database(services),
         await _model(services, config, profile.model),
+        *await _embeddings(services),
         _tools(config, profile.can_recall),
         _long_turns(config),
         await _round_trip(),

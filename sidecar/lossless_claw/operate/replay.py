@@ -1,5 +1,6 @@
 """Playing a transcript through the engine, turn by turn, as a host would."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -52,7 +53,7 @@ async def replay(
     session = sessions.named(engine.db, session_id)[0]
     early = (stored for stored in events.shown(engine.db, events.span(session.n), limit=50) if stored.role == Role.USER)
     said = next((text for stored in early if len(words.query_terms(text := messages.prose(stored.message))) > 3), "")
-    result.session, result.question = session.n, question or " ".join(said.split()[:12])[:120]
+    result.session, result.question = session.n, question or re.split("[,，。]|\\. ", " ".join(said.split()))[0][:120]
     if result.question:
         found = await engine.tool("lcm_grep", {"pattern": result.question, "limit": 2}, Caller(session_id))
         result.recalled = found[0]["text"].partition("\nMore: ")[0]

@@ -66,5 +66,5 @@ def link(state: Path) -> list[str]:
     return [
         f"OpenClaw will load {folder}.",
         "Turned on midTurnPrecheck, for long turns." if precheck else "This OpenClaw has no midTurnPrecheck.",
-        "Restart the gateway, send the agent a message, then run `lcm doctor`.",
+        "Restart the gateway, then send the agent `/lcm doctor`.",
     ]

@@ -8,6 +8,7 @@ from lossless_claw.store import ledger, sessions, summaries
 from lossless_claw.store.database import Database
 from lossless_claw.store.problems import Problems
 from lossless_claw.store.sessions import Session
+from lossless_claw.words import counted
 
 PRECHECK_FIX = "openclaw config set agents.defaults.compaction.midTurnPrecheck.enabled true"
 
@@ -61,7 +62,8 @@ def collect(db: Database, host_config: Json, session: Session | None = None) -> 
 
 
 def _spend(spend: Json) -> str:
-    return f"{spend['calls']:,} calls, {spend['input']:,} tokens in, {spend['output']:,} out, ${spend['cost']:.2f}"
+    used = f"{spend['input']:,} tokens in, {spend['output']:,} out"
+    return f"{counted(spend['calls'], 'call')}, {used}, ${spend['cost']:.2f}"
 
 
 def problem_lines(problems: list[Json], settings: Settings) -> list[str]:
@@ -81,7 +83,7 @@ def render(status: Json, settings: Settings) -> str:
     rows = {
         "Engine": f"lossless-claw {status['version']}, {selected[status['selected']]}",
         "Database": f"{status['database']} ({status['bytes'] / 1e6:,.1f} MB)",
-        "Stored": f"{status['messages']:,} messages, {status['tokens']:,} tokens, {status['sessions']:,} sessions",
+        "Stored": ", ".join(counted(status[f"{noun}s"], noun) for noun in ("message", "token", "session")),
         "Last message": times.local(last, settings.zone) if last else "none yet",
         "Context": used or "none assembled yet",
         "Summaries": f"{depths}; {status['standIns']:,} made without a model" if depths else "none yet",

@@ -160,7 +160,8 @@ def grep(reader: Reader, request: Grep, vector: bytes | None = None) -> str:
     remarks = list(dict.fromkeys(found.remarks))
     if not text:
         nothing = "No more matches" if found.hits else "No matches"
-        return " ".join([f"{nothing} for {to_json(search.pattern[:200])} in the part searched.", *remarks])
+        where = " in the part searched" if remarks or request.since or request.before or request.file_ids else ""
+        return " ".join([f"{nothing} for {to_json(search.pattern[:200])}{where}.", *remarks])
     if any(islice(search.pieces(hits[taken:]), 200)):
         given, default = msgspec.to_builtins(request), msgspec.to_builtins(Grep(pattern=""))
         changed = {name: value for name, value in given.items() if value != default[name]}

@@ -20,7 +20,7 @@ from lossless_claw.messages import Json
 from lossless_claw.operate import chat, prune
 from lossless_claw.recall.scope import Caller
 from lossless_claw.services import Services
-from lossless_claw.turn.hooks import PROTOCOL, Ask, Compact, Page, Ref
+from lossless_claw.turn.hooks import PROTOCOL, Ask, Compact, Page, Ref, Spawn
 
 T = TypeVar("T")
 HOST_SECONDS = 60
@@ -83,7 +83,7 @@ class Server:
             "assemble": lambda e, p: e.assemble(_typed(p, Ask)),
             "compact": lambda e, p: e.compact(_typed(p, Compact)),
             "maintain": lambda e, p: e.maintain(_typed(p, Ref), _typed(p.get("seconds", 0), float)),
-            "prepareSubagentSpawn": lambda e, p: e.prepare_subagent_spawn(_typed(p, Ref), _text(p, "childKey")),
+            "prepareSubagentSpawn": lambda e, p: e.prepare_subagent_spawn(_typed(p, Spawn)),
             "rollbackSubagentSpawn": lambda e, p: e.rollback_subagent_spawn(_text(p, "childKey")),
             "onSubagentEnded": lambda e, p: e.on_subagent_ended(_text(p, "childKey")),
             "onSessionDeleted": lambda e, p: e.on_session_deleted(_typed(p, Ref)),

@@ -7,6 +7,11 @@ from lossless_claw.store.sessions import GLOBAL
 PROTOCOL = 1
 
 
+def full_key(key: str, agent_id: str) -> str:
+    """With `session.scope` "global", every agent's session has that one key, so the agent is added."""
+    return f"agent:{agent_id}:global" if key == GLOBAL and agent_id else key
+
+
 class Ref(Struct, rename="camel", kw_only=True):
     session_id: str
     session_key: str = ""
@@ -16,8 +21,7 @@ class Ref(Struct, rename="camel", kw_only=True):
 
     @property
     def key(self) -> str:
-        """With `session.scope` "global", every agent's session has that one key, so the agent is added."""
-        return f"agent:{self.agent_id}:global" if self.session_key == GLOBAL and self.agent_id else self.session_key
+        return full_key(self.session_key, self.agent_id)
 
 
 class Page(Ref):
@@ -45,3 +49,9 @@ class Compact(Ref):
     trigger: str = "manual"  # or overflow, or budget
     force: bool = True
     instructions: str = ""
+
+
+class Spawn(Struct, rename="camel"):
+    parent_key: str
+    child_key: str
+    agent_id: str = ""  # the parent's
