@@ -80,6 +80,7 @@ const summarise = (prompt) =>
     .map((line) => line.slice(0, 70))
     .join("\n")
     .slice(0, 2800)
+    .trim()
     .toWellFormed() || "Talk.";
 
 export async function loadHost(entry, { state, config = {}, window = 128_000, rootDir }) {

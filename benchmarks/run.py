@@ -124,7 +124,9 @@ def measure(entry: Path, kind: str, size: int, seed: int, commands: bool) -> dic
         }
         figures = json.loads(run_script("measure.mjs", folder, **job).splitlines()[-1])
         ids = figures.pop("ids", None)
-        return figures | (time_commands(Path(folder, "state-copy"), ids) if ids and commands else {})
+        figures |= time_commands(Path(folder, "state-copy"), ids) if ids and commands else {}
+    print(json.dumps(job | figures, default=str), file=sys.stderr)  # a table comes only when all its columns are in
+    return dict(figures)
 
 
 def floor() -> str:
