@@ -111,6 +111,7 @@ export async function loadHost(entry, { state, config = {}, window = 128_000, ro
     const choices = [{ index: 0, message: { role: "assistant", content: text }, finish_reason: "stop" }];
     response.setHeader("content-type", "application/json").end(JSON.stringify({ id: "x", model: "mock", choices }));
   }).unref();
+  provider.keepAliveTimeout = 0; // or it may close a connection just as litellm uses it again
   await new Promise((ready) => provider.listen(0, "127.0.0.1", ready));
 
   const plugin = (await import(pathToFileURL(path.resolve(entry)))).default;
