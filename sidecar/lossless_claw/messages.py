@@ -141,7 +141,7 @@ def replace_base64(text: str, filler: str | None = None) -> str:
         run = match[0]
         return run if not is_base64(run) else filler * len(run) if filler else "[encoded data]"
 
-    has_a_run = b"\1" * 60 in json_bytes(text).translate(_BASE64_BYTES)  # ten times quicker than the regex
+    has_a_run = b"\1" * 60 in json_bytes(text).translate(_BASE64_BYTES)  # quicker than the regex
     return _BASE64_RUN.sub(replace, text) if has_a_run else text
 
 

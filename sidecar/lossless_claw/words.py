@@ -111,8 +111,3 @@ def passages(text: str, start: int, end: int, length: int = PASSAGE_CHARS) -> It
         start = cut
     if end > start:
         yield start, end
-
-
-def counted(number: int, noun: str) -> str:
-    """Such as "1 session" or "1,200 summaries"."""
-    return f"1 {noun}" if number == 1 else f"{number:,} {re.sub('y$', 'ie', noun)}s"

@@ -24,9 +24,9 @@ from lossless_claw.cli.common import (
 )
 from lossless_claw.errors import InputError, StoreError
 from lossless_claw.host_config import state_dir
+from lossless_claw.operate.status import counted
 from lossless_claw.store import events
 from lossless_claw.store.location import identify
-from lossless_claw.words import counted
 
 app = Group()
 PREVIEW = "Nothing was changed. Add --yes to do it."

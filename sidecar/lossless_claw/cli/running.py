@@ -29,8 +29,8 @@ from lossless_claw.cli.common import (
 from lossless_claw.errors import InputError
 from lossless_claw.host_config import state_dir
 from lossless_claw.messages import Json
+from lossless_claw.operate.status import counted
 from lossless_claw.store import sessions, summaries
-from lossless_claw.words import counted
 
 if TYPE_CHECKING:
     from lossless_claw.services import Services

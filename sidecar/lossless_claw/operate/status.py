@@ -1,5 +1,7 @@
 """Is it working, what does it hold, and what has it cost."""
 
+import re
+
 from lossless_claw import __version__, times
 from lossless_claw.config import Settings
 from lossless_claw.host_config import PLUGIN_ID
@@ -8,7 +10,6 @@ from lossless_claw.store import ledger, sessions, summaries
 from lossless_claw.store.database import Database
 from lossless_claw.store.problems import Problems
 from lossless_claw.store.sessions import Session
-from lossless_claw.words import counted
 
 PRECHECK_FIX = "openclaw config set agents.defaults.compaction.midTurnPrecheck.enabled true"
 
@@ -59,6 +60,11 @@ def collect(db: Database, host_config: Json, session: Session | None = None) -> 
         "reindexing": bool(totals["unindexed"]),
         "problems": list(Problems(db.path).all().values()),
     }
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 session" or "1,200 summaries"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {re.sub('y$', 'ie', noun)}s"
 
 
 def _spend(spend: Json) -> str:

@@ -48,8 +48,8 @@ def _next_batch(db: Database, n: int) -> tuple[int, list[tuple[int, str]]]:
     batch = list(events.shown(db, events.span(n, session.embedded + 1, session.head), limit=BATCH))
     texts = []
     for stored in batch:
-        text, passages = index.passages_of(stored)
-        for number, (start, end, kind) in enumerate(passages[:200]):
+        text = index.searchable_text(stored)
+        for number, (start, end, kind) in enumerate(index.passages_of(stored, text)[:200]):
             if kind < index.TOOL and (part := messages.replace_base64(text[start:end]).strip()):
                 texts.append((index.rowid_for(stored.key, number, kind, part), part))
     return batch[-1].position if len(batch) == BATCH else session.head, texts

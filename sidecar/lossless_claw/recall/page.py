@@ -40,7 +40,7 @@ def message_piece(stored: Stored, hit: Hit, said_only: bool) -> Piece:
     text = index.searchable_text(stored)
     shown = messages.prose(stored.message) if said_only else text
     label, start = f"{stored.id} {messages.speaker(stored.message)}", 0
-    if len(shown) > WHOLE_UP_TO and (passages := index.passages_of(stored)[1]):
+    if len(shown) > WHOLE_UP_TO and (passages := index.passages_of(stored, text)):
         start, end = _around(text, hit.at) if hit.at >= 0 else passages[min(max(hit.number, 0), len(passages) - 1)][:2]
         label, shown = f"{label}, passage at offset {start} of {len(text)}", text[start:end]
     return Piece(stored.key, stored.time, label, shown if hit.at >= 0 else messages.replace_base64(shown), start)

@@ -61,7 +61,7 @@ def fetch(
 ) -> list[Rowids]:
     """Sorted rowids for each expression. With a limit, a list of that length may be incomplete; a shorter is not."""
     if len(spans) <= MOST_SEEKS:
-        return _read(db, expressions, spans, limit, newest) if expressions else []
+        return _read(db, expressions, spans, limit, newest)
     hull = [Span(spans[0].low, spans[-1].high)]
 
     def enough(expression: str, rowids: Rowids) -> Rowids:

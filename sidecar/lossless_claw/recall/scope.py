@@ -34,9 +34,11 @@ class Scope:
         return sessions.bounds(self.db, self.sessions, self.prefix, own_key, only or self.only)
 
     def permits(self, key: int) -> bool:
+        if self.opens_any_id:
+            return True
         n = key >> events.POSITION_BITS
         bounds = self.bounds(n) if n and self.only in (0, n) else []
-        return self.opens_any_id or (bool(bounds) and bounds[0] <= key <= bounds[1])
+        return bool(bounds) and bounds[0] <= key <= bounds[1]
 
 
 def _ancestors(db: Database, key: str) -> list[str] | None:
@@ -80,9 +82,9 @@ def scope_for(db: Database, settings: Settings, caller: Caller, *, wide: bool) -
 
 def operator_scope(db: Database, name: str | None) -> Scope:
     """For the command line, whose user can read the file anyway."""
-    found = (
-        sessions.named(db, name)
-        if name
-        else [*sessions.select(db, "state = 'deleted'"), *sessions.recent(db, 21)[::-1]]
-    )
-    return Scope(db, found, found[-1] if found else None, None if name else "", opens_any_id=True)
+    if name:
+        found = sessions.named(db, name)
+        return Scope(db, found, found[-1], opens_any_id=True)
+    # The prefix reaches all but deleted sessions. The newest are for `describe`, which names the current and 20 more.
+    found = [*sessions.select(db, "state = 'deleted'"), *sessions.recent(db, 21)[::-1]]
+    return Scope(db, found, found[-1] if found else None, prefix="", opens_any_id=True)

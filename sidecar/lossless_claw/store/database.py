@@ -118,7 +118,7 @@ class Database:
 
     async def read(self, work: Callable[Concatenate["Database", P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run slow, read-only `work` on another thread's connection, so that turns do not wait for it."""
-        import asyncio  # most commands do without it, and start a sixth sooner
+        import asyncio  # most commands do without it, and start sooner
 
         def run() -> T:
             reader = self._for_this_thread()

@@ -34,14 +34,13 @@ def searchable_text(stored: Stored) -> str:
     return "" if left_out else text_of(stored.message, searchable=True)
 
 
-def passages_of(stored: Stored) -> tuple[str, list[Passage]]:
-    message, text = stored.message, searchable_text(stored)
+def passages_of(stored: Stored, text: str) -> list[Passage]:
+    """Of its `searchable_text`."""
+    message = stored.message
     said = len(prose(message)) if stored.role == Role.ASSISTANT else len(text) if stored.role == Role.USER else 0
     length = max(words.PASSAGE_CHARS, len(text) // 2000)
     parts = ((0, said, USER if stored.role == Role.USER else ASSISTANT), (said, len(text), TOOL))
-    return text, [
-        Passage(*span, kind) for start, end, kind in parts for span in words.passages(text, start, end, length)
-    ]
+    return [Passage(*span, kind) for start, end, kind in parts for span in words.passages(text, start, end, length)]
 
 
 class _Vocabulary(dict[str, str]):
@@ -95,12 +94,12 @@ def add(db: Database, messages: Sequence[Stored]) -> None:
         return
     rows, vocabulary = [], _vocabulary(db)
     for stored in messages:
-        text, passages = passages_of(stored)
+        text = searchable_text(stored)
         plain = replace_base64(text, " ")
         extra = f" {ENCODED}" if plain != text else ""
         if stored.role == Role.USER and (name := sender(stored.message)):
             extra = " ".join([extra, *words.query_terms(name)])
-        for number, (start, end, kind) in enumerate(passages):
+        for number, (start, end, kind) in enumerate(passages_of(stored, text)):
             if end < len(plain) and plain[end - 1 : end + 1].isalnum():
                 end += words.LONGEST_WORD  # a cut with no break nearby: index the word that it splits
             if (part := plain[start:end]).strip() or not number:
@@ -140,12 +139,13 @@ def any_of(terms: Iterable[str]) -> str:
 
 def postings(db: Database, expressions: Sequence[str], within: Span, limit: int, *, newest: bool = False) -> list[str]:
     """For each expression, the matching rowids with commas between. One string crosses into Python quickest."""
+    if not expressions:
+        return []
     rows = f"""SELECT rowid FROM search WHERE search MATCH expression.value AND rowid BETWEEN ? AND ?
         ORDER BY rowid {"DESC" if newest else ""} LIMIT ?"""
     sql = f"""SELECT group_concat(ifnull((SELECT group_concat(rowid) FROM ({rows})), ''), ';')
         FROM json_each(?) AS expression"""
-    found: str | None = db.value(sql, *rowids(within), limit, to_json(expressions))
-    return (found or "").split(";") if expressions else []
+    return str(db.value(sql, *rowids(within), limit, to_json(expressions)) or "").split(";")
 
 
 def words_with(db: Database, piece: str, *, at_start: bool, limit: int) -> list[str]:
